@@ -1,0 +1,1 @@
+"""The site profiles that ship with mlipflow."""

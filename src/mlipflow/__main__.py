@@ -1,0 +1,3 @@
+from mlipflow.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""The commands that run flows."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mlipflow import demo
+from mlipflow.errors import UserError, listing
+from mlipflow.study import BaseStudy, EformStudy, Study
+from mlipflow.study_file import kind_of, load_study
+
+
+def flows() -> ModuleType:
+    """Import the flows. Prefect reads its settings on import; its console log would repeat our errors with tracebacks."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ["DO_NOT_TRACK"] = "1"
+    import mlipflow.flows
+
+    return mlipflow.flows
+
+
+def run(kind: type[BaseStudy], file: Path | None, changes: dict[str, Any]) -> None:
+    study = load_study(kind, file, changes, Path.cwd())
+    (flows().eform if study.formation else flows().finetune)(study)
+
+
+def run_demo(outdir: Path) -> None:
+    shared: dict[str, Any] = {"foundation": demo.FOUNDATION, "note": demo.NOTE}
+    potential = {"data": demo.DATA, "other_data": demo.OTHER, "atom_energies": demo.ATOM_ENERGIES, "epochs": 30}
+    formation = {"data": demo.FORMATION, "model": ["foundation", "megnet"], "epochs": 20, "batch_size": 16}
+    loaded = flows()
+    from mlipflow.flows.server import connected
+
+    with connected():
+        loaded.finetune(Study(**shared | potential, outdir=str(outdir)))
+        loaded.eform(EformStudy(**shared | formation, outdir=str(outdir / "eform")))
+
+
+def _site_study(file: Path | None, changes: dict[str, Any]) -> BaseStudy:
+    study = load_study(kind_of(file) if file else Study, file, changes, Path.cwd())
+    flows()
+    return study
+
+
+def print_job_script(file: Path | None, changes: dict[str, Any]) -> None:
+    study = _site_study(file, changes)
+    from mlipflow.flows.sites import job_script
+
+    print(job_script(study))
+
+
+def run_site_check(file: Path | None, changes: dict[str, Any]) -> None:
+    study = _site_study(file, changes)
+    from mlipflow.flows.sites import check_site
+
+    found = check_site(study)
+    print(f"A job on {found['node']} connected back, and shares MLIPFLOW_HOME.")
+    print(f"Device: {found['device']}, with torch {found['versions']['torch']} and MatGL {found['versions']['matgl']}.")
+    for precision, outcome in found["precision"].items():
+        print(f"Training in {precision}: {outcome}")
+    if found["unseen"]:
+        raise UserError(f"The job can't see {listing(found['unseen'])}. Put the inputs on a shared file system.")
+    if found["precision"][f"float{study.float_bits}"] != "works":
+        raise UserError(f"float{study.float_bits} doesn't work on this device. Try the other --float-bits.")

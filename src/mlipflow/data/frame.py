@@ -1,0 +1,77 @@
+"""One structure with its labels and its origin."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A file, and how its numbers were understood."""
+
+    path: str = ""
+    format: str = ""
+    keys: dict[str, str] = field(default_factory=dict)  # label -> the key it came from
+    convention: dict[str, Any] = field(default_factory=dict)  # units and signs assumed, where they can be set
+    theory: dict[str, str] = field(default_factory=dict)  # settings that must agree across a data set
+
+
+@dataclass(slots=True)
+class Frame:
+    """A formation energy is held as `energy` too: the value per atom times the number of atoms."""
+
+    numbers: np.ndarray
+    positions: np.ndarray
+    cell: np.ndarray
+    pbc: np.ndarray
+    energy: float | None = None
+    forces: np.ndarray | None = None
+    stress: np.ndarray | None = None  # 3 × 3
+    source: Source = field(default_factory=Source)
+    index: int = 0  # within the source, from 0
+    name: str = ""
+    group: str = ""  # frames of one run or one parent structure share it
+    config_type: str = ""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def volume(self) -> float:
+        """0 for a molecule, and for a slab or wire whose cell is not complete."""
+        (a, b, c), (d, e, f), (g, h, i) = self.cell.tolist()
+        volume = abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))
+        return volume if any(self.pbc.tolist()) and math.isfinite(volume) else 0.0
+
+    @property
+    def where(self) -> str:
+        return place(self.source.path, self.index, self.name)
+
+    def left_out(self, reason: str, fault: bool = False) -> "LeftOut":
+        return LeftOut(self.source.path, self.index, reason, self.name, fault)
+
+    @classmethod
+    def from_atoms(cls, atoms: Any, **rest: Any) -> "Frame":
+        """The geometry of an ASE `Atoms`."""
+        return cls(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, **rest)
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """A frame that is not used. A `fault` stops a study, unless bad frames are to be skipped."""
+
+    path: str
+    frame: int
+    reason: str
+    name: str = ""
+    fault: bool = False
+
+    def __str__(self) -> str:
+        return f"{place(self.path, self.frame, self.name)}: {self.reason}"
+
+
+def place(path: str, index: int, name: str = "") -> str:
+    where = f"{path}, frame {index}" if path else "the structure"
+    return f"{where} ({name})" if name else where

@@ -1,0 +1,56 @@
+"""Neighbour lists, within stated limits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import vesin
+
+from mlipflow import limits
+from mlipflow.data.frame import Frame
+from mlipflow.errors import UserError
+
+COINCIDENT = 0.01  # Å; closer atoms have no usable direction between them
+
+
+class Edges(NamedTuple):
+    """Each pair of neighbours once, periodic images apart. Vectors point from `i` to the image of `j`."""
+
+    i: np.ndarray
+    j: np.ndarray
+    vectors: np.ndarray
+    distances: np.ndarray
+
+
+def find_edges(frame: Frame, cutoff: float) -> Edges:
+    search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=1)
+    i, j, vectors, distances = search.compute(frame.positions, _box(frame, cutoff), frame.pbc, "ijDd")
+    if 2 * len(i) > limits.NEIGHBOURS_PER_ATOM * len(frame):
+        raise _too_dense(frame, cutoff)
+    return Edges(i, j, vectors, distances)
+
+
+def _box(frame: Frame, cutoff: float) -> np.ndarray:
+    """The cell, once it is known that a search in it will end soon."""
+    if not math.isfinite(frame.positions.sum() + frame.cell.sum()):
+        raise UserError(f"The positions or the cell of {frame.where} are not finite numbers.")
+    periodic = frame.pbc.tolist()
+    box, volume = frame.cell, frame.volume
+    if not all(periodic):
+        # Open directions get an axis at right angles to the periodic ones, as long as the atoms reach.
+        box = box * frame.pbc[:, None]
+        open_axes = np.linalg.svd(box)[2][sum(periodic) :]
+        box[~frame.pbc] = open_axes * (np.ptp(frame.positions @ open_axes.T, axis=0) + 2 * cutoff)[:, None]
+        volume = abs(np.linalg.det(box))
+    if volume < 1e-6:
+        raise UserError(f"{frame.where} is periodic, but its cell has no volume. Give it a cell, or set pbc to F F F.")
+    if len(frame) / volume * 4.19 * cutoff**3 > limits.NEIGHBOURS_PER_ATOM:
+        raise _too_dense(frame, cutoff)
+    return box
+
+
+def _too_dense(frame: Frame, cutoff: float) -> UserError:
+    return UserError(
+        f"{frame.where} has over {limits.NEIGHBOURS_PER_ATOM:,} neighbours an atom within {cutoff:g} Å. "
+        "Check that its cell and positions are in Å."
+    )

@@ -1,0 +1,69 @@
+"""Crystal structures as tables hold them: pymatgen's dictionaries, and CIF text."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from mlipflow.data.elements import NUMBERS
+from mlipflow.data.frame import Frame, LeftOut, Source
+from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.text import lines_of
+
+SPREADSHEET_CELL = 32_767  # characters
+
+
+class Unusable(Exception):
+    """Why one structure can't be used."""
+
+
+def to_frame(structure: Any) -> Frame:
+    if isinstance(structure, str):
+        if len(structure) == SPREADSHEET_CELL:
+            raise Unusable("a spreadsheet cut the structure short")
+        structure = orjson.loads(structure) if structure.lstrip().startswith("{") else _parse_cif(structure)
+    if not structure:
+        raise Unusable("no structure")
+    sites, lattice = structure["sites"], structure.get("lattice")
+    species = [site["species"] for site in sites]
+    if any(len(kinds) != 1 or abs(kinds[0].get("occu", 1) - 1) > 1e-6 for kinds in species):
+        raise Unusable("disordered structure")
+    symbols = [kinds[0]["element"] for kinds in species]
+    if unknown := set(symbols) - NUMBERS.keys():
+        raise Unusable(f"{min(unknown)} is no element")
+    cell = np.array(lattice["matrix"], float) if lattice else np.zeros((3, 3))
+    if sites[0].get("xyz") is not None:
+        positions = np.array([site["xyz"] for site in sites], float)
+    else:
+        positions = np.array([site["abc"] for site in sites], float) @ cell
+    pbc = np.array((lattice.get("pbc") or [True] * 3) if lattice else [False] * 3, bool)
+    return Frame(np.array([NUMBERS[symbol] for symbol in symbols]), positions, cell, pbc)
+
+
+def _parse_cif(text: str) -> dict[str, Any]:
+    from pymatgen.io.cif import CifParser
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parser = CifParser.from_str(text)
+            structures = parser.parse_structures(primitive=False, on_error="raise")
+    except Exception as error:  # pymatgen raises every kind
+        raise Unusable("unreadable CIF") from error
+    if len(structures) > 1:
+        raise Unusable("a CIF with several structures")
+    if structures[0].is_ordered and any("Incorrect stoichiometry" in warning for warning in parser.warnings):
+        raise Unusable("the CIF's atoms don't match its formula")
+    return structures[0].as_dict()
+
+
+def read_cif(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+    try:
+        frame = to_frame("".join(lines_of(path)))
+    except Unusable as reason:
+        yield LeftOut(str(path), 0, str(reason), path.stem)
+    else:
+        frame.source, frame.name = Source(str(path), "CIF"), path.stem
+        yield frame

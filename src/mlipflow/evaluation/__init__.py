@@ -1,0 +1,1 @@
+"""Errors, their intervals, and checks of labels and models."""

@@ -1,0 +1,106 @@
+"""Checking labels against the foundation's own predictions, before any training."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from ase.data import covalent_radii
+
+from mlipflow import units
+from mlipflow.data.dataset import Dataset
+from mlipflow.data.frame import Frame
+from mlipflow.data.neighbours import find_edges
+from mlipflow.data.predictions import Predictions
+from mlipflow.errors import listing
+from mlipflow.evaluation.conventions import wrong_conventions
+from mlipflow.evaluation.offsets import has_spare_structures, off_composition, shares_of
+
+LEVEL_GAP = 0.1  # eV/atom between two levels of theory, at least
+WILD_ENERGY = 1.0  # eV/atom
+WILD_FORCE = 10.0  # eV/Å
+WILD_STRESS = 100 * units.GPA
+MOST_WILD = 0.05  # if more frames than this share are far off, the foundation is what's wrong
+
+
+@dataclass
+class Findings:
+    causes: list[str] = field(default_factory=list)  # faults of a whole file or set
+    wild: dict[int, str] = field(default_factory=dict)  # by frame
+
+
+def check_labels(data: Dataset, predicted: Predictions) -> Findings:
+    if causes := wrong_conventions(data, predicted):
+        return Findings(causes)
+    labelled = np.flatnonzero(data.has("energy"))
+    energies, wild = data.take(labelled), {}
+    if len(labelled) and has_spare_structures(shares := shares_of(energies)):
+        part = predicted.take(data, labelled)
+        difference = (energies.rows["energy"] - part.energy) / energies.natoms
+        if cause := _two_levels(energies, part, shares, difference):
+            return Findings([cause])
+        residuals = off_composition(shares, difference, rounds=20)
+        far = np.abs(residuals) > max(WILD_ENERGY, 30 * np.median(np.abs(residuals)))
+        far &= _force_misfit(energies, part) < 0.5
+        wild |= _few(data, {labelled[k]: f"its energy is off by {residuals[k]:.3g} eV/atom" for k in np.flatnonzero(far)})
+    wild |= _few(data, _far(data, data.atoms["force"], predicted.forces, WILD_FORCE, "a force", 1, "eV/Å"))
+    wild |= _few(data, _far(data, data.rows["stress"], predicted.stress, WILD_STRESS, "its stress", units.GPA, "GPa"))
+    return Findings(wild={int(k): f"wild label: {reason}" for k, reason in wild.items()})
+
+
+def _far(
+    data: Dataset, labels: np.ndarray, predicted: np.ndarray, least: float, what: str, factor: float, unit: str
+) -> dict[int, str]:
+    def largest(values: np.ndarray) -> np.ndarray:
+        each = np.nan_to_num(np.abs(values)).reshape(len(values), -1).max(1)
+        return np.maximum.reduceat(each, data.rows["start"]) if values.ndim == 2 else each
+
+    error = largest(labels - predicted)
+    far = np.flatnonzero(error > np.maximum(least, 10 * largest(predicted)))
+    return {int(k): f"{what} is off by {error[k] / factor:.3g} {unit}" for k in far}
+
+
+def _few(data: Dataset, far: dict[int, str]) -> dict[int, str]:
+    if len(far) > max(3, MOST_WILD * len(data)):
+        return {}
+    return {k: reason for k, reason in far.items() if not _squeezed(data[k])}
+
+
+def _squeezed(frame: Frame) -> bool:
+    """Foundations are known to be far off where atoms are pressed into each other."""
+    i, j, _, r = find_edges(frame, 3.0)
+    radii = covalent_radii[frame.numbers]
+    return bool((r < 0.5 * (radii[i] + radii[j])).any())
+
+
+def _force_misfit(data: Dataset, predicted: Predictions) -> np.ndarray:
+    """For each structure, the force error relative to the forces; 0 without forces."""
+    labels = data.atoms["force"]
+    error, size = (np.bincount(data.owner, np.nan_to_num(np.abs(f)).sum(1)) for f in (labels - predicted.forces, labels))
+    return error / (size + 0.6 * data.natoms)
+
+
+def _two_levels(data: Dataset, predicted: Predictions, shares: np.ndarray, difference: np.ndarray) -> str:
+    """Two levels of theory show as two populations of like structures, with a gap between their energy offsets."""
+    first = off_composition(shares, difference, rounds=1)
+    for inside in (np.ones(len(data), bool), first > 0, first < 0):
+        if inside.sum() < 0.25 * len(data):
+            continue
+        for _ in range(5):
+            residuals = off_composition(shares, difference, inside)
+            scatter = max(np.median(np.abs(residuals[inside])), 0.002)
+            inside = np.abs(residuals) < 6 * scatter
+        side = np.sign(np.median(residuals[~inside])) if not inside.all() else 0
+        apart = side * residuals > max(LEVEL_GAP, 9 * scatter)
+        if apart.sum() < max(4, 0.02 * len(data), 0.7 * (~inside).sum()) or not has_spare_structures(shares[inside]):
+            continue
+        # Where the second population is of another kind, such as molecules, the foundation may just be poor at it.
+        stability, misfit = off_composition(shares, predicted.energy / data.natoms), _force_misfit(data, predicted)
+        low, high = np.quantile(stability[inside], [0.01, 0.99])
+        alike = low - 0.05 < np.median(stability[apart]) < high + 0.05
+        if alike and np.median(misfit[apart]) < max(0.3, 1.5 * np.median(misfit[inside])):
+            fewer = np.flatnonzero(min(apart, inside, key=np.sum))
+            return (
+                f"The energies look like two levels of theory: {len(fewer)} of {len(data)} structures lie about "
+                f"{np.median(np.abs(residuals[apart])):.2g} eV/atom apart from the others, such as "
+                f"{listing((data[k].where for k in fewer[:3]))}. Keep one level, or pass --energy-key none."
+            )
+    return ""

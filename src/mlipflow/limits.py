@@ -1,0 +1,8 @@
+"""Limits on size. `docs/data.md` states them; past them mlipflow refuses at once."""
+
+ATOMS_PER_LABELLED_STRUCTURE = 5_000
+ATOMS_PER_STRUCTURE = 200_000
+ATOMS_PER_DATA_SET = 50_000_000
+NEIGHBOURS_PER_ATOM = 1_000
+BYTES_PER_RECORD = 64_000_000
+CASES_PER_STUDY = 200

@@ -1,0 +1,1 @@
+"""Loading, evaluating and saving MatGL models."""

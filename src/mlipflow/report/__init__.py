@@ -1,0 +1,1 @@
+"""What a study hands back: JSON, tables, figures, HTML and model cards."""

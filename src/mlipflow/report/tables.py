@@ -1,0 +1,98 @@
+"""The results as rows of text, the first row being the header. The terminal, the page and the UI show the same."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from mlipflow.evaluation.errors import Metric, metrics
+
+Entry = dict[str, Any]
+Table = list[list[str]]
+ABSENT = "–"
+SETS = ("train", "val", "test")
+
+
+def is_formation(results: Entry) -> bool:
+    return results["target"] != "potential"
+
+
+def metrics_of(results: Entry) -> dict[str, Metric]:
+    return metrics(is_formation(results))
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, and never fewer than the whole number."""
+    if value is None:
+        return ABSENT
+    return f"{value:.{min(max(2 - math.floor(math.log10(abs(value))), 0), 6)}f}" if value else "0"
+
+
+def with_interval(value: float | None, bounds: list[float] | None) -> str:
+    return number(value) + (f" [{number(bounds[0])}, {number(bounds[1])}]" if bounds else "")
+
+
+def error_on_test(case: Entry, key: str) -> float | None:
+    return case[key]["test"] if isinstance(case[key], dict) else case[key]
+
+
+def cases_table(results: Entry, intervals: bool = True) -> Table:
+    cases, formation = results["cases"], is_formation(results)
+    several = len({case["seed"] for case in cases} - {None}) > 1
+    headings = [f"{name} (eV/atom)" for name in ("Training", "Validation", "Test")]
+    header = ["Case", "Structures", *(headings if formation else (m.heading for m in metrics_of(results).values()))]
+    rows = [[*header, "Time (s)"] + ["Published"] * bool(results["published"])]
+    for case in [*filter(None, [results["baseline"]]), *cases]:
+        name = case["name"] + (f", seed {case['seed']}" if several and case.get("seed") is not None else "")
+        bounds = case.get("intervals", {}) if intervals else {}
+        if "error" in case:
+            errors = ["failed", "", ""]
+        elif formation:
+            train, val, test = (case["mae_ev_atom"][name] for name in SETS)
+            errors = [number(train), number(val), with_interval(test, bounds.get("mae_ev_atom"))]
+        else:
+            errors = [with_interval(case[key], bounds.get(key)) for key in metrics_of(results)]
+        seconds = f"{case['train_seconds']:.0f}" if case.get("train_seconds") else ""
+        published = [" / ".join(map(str, case.get("published") or ()))] * bool(results["published"])
+        rows.append([name, str(case["n_train"]), *errors, seconds, *published])
+    return rows
+
+
+def means_table(results: Entry) -> Table:
+    """Empty with one seed."""
+    rows, found = [], metrics_of(results)
+    for mean in (mean for mean in results["means"] if mean["seeds"] > 1):
+        cells = [f"{number(e['mean'])} ± {number(e['spread'])}" if (e := mean.get(key)) else ABSENT for key in found]
+        rows.append([mean["name"], str(mean["seeds"]), *cells])
+    return rows and [["Mean ± standard deviation", "Seeds", *(metric.heading for metric in found.values())], *rows]
+
+
+def other_table(results: Entry, intervals: bool = True) -> Table:
+    found = metrics_of(results)
+    rows = [
+        [case["name"], *(with_interval(other[key], other["intervals"][key] if intervals else None) for key in found)]
+        for case in results["cases"]
+        if (other := case.get("other"))
+    ]
+    return rows and [["On other chemistry", *(metric.heading for metric in found.values())], *rows]
+
+
+def spots_table(results: Entry, name: str, heading: str) -> Table:
+    found, spots = metrics_of(results), (results["weak_spots"] or {}).get(name, [])
+    counted = name != "worst"
+    rows = [[s["name"], *[str(s["structures"])] * counted, *(number(s.get(key)) for key in found)] for s in spots]
+    return rows and [[heading, *["Structures"] * counted, *(metric.heading for metric in found.values())], *rows]
+
+
+def csv_rows(results: Entry) -> Iterator[list[Any]]:
+    """Every case with unrounded numbers, for `results.csv`."""
+    plain = ("name", "kind", "architecture", "references", "n_train", "seed")
+    last = ("steps", "train_seconds", "model", "error")
+    for k, case in enumerate(results["cases"]):
+        row = {key: case.get(key) for key in plain}
+        for key in metrics_of(results):
+            row |= {f"{key}_{s}": (case[key] or {}).get(s) for s in SETS} if is_formation(results) else {key: case[key]}
+            row[f"{key}_low"], row[f"{key}_high"] = case.get("intervals", {}).get(key) or (None, None)
+        row |= {key: case.get(key) for key in last}
+        if k == 0:
+            yield list(row)
+        yield list(row.values())

@@ -1,0 +1,136 @@
+"""The results in sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlipflow.errors import listing
+from mlipflow.report.tables import ABSENT, Table, error_on_test, is_formation, metrics_of, number, with_interval
+
+Entry = dict[str, Any]
+SOFT = 0.9  # a force slope below this
+OVERFIT = 1.3  # a validation error this many times the training error
+
+
+def best_case(results: Entry) -> Entry:
+    return results["cases"][results["best"]["case"]]
+
+
+def refitted(results: Entry) -> Entry | None:
+    return refit if (refit := results["refit"]) and "error" not in refit else None
+
+
+def errors_of(case: Entry, results: Entry) -> str:
+    return "; ".join(
+        f"{metric.title.lower()} {with_interval(error_on_test(case, key), case['intervals'][key])} {metric.unit}"
+        for key, metric in metrics_of(results).items()
+        if error_on_test(case, key) is not None
+    )
+
+
+def answer(results: Entry) -> list[str]:
+    """Which model to use, and how good it is."""
+    if not results["best"]:
+        return ["No case finished, so there is no model."]
+    case = best_case(results)
+    seed = "" if case["seed"] is None else f" (seed {case['seed']})"
+    bounds = "with 95% intervals" if any(case["intervals"].values()) else "too few for intervals"
+    lines = [
+        f"Use models/best: it is “{case['name']}”{seed}, which has the lowest validation errors.",
+        f"Its mean absolute errors on {case['n_structures']} test structures ({case['n_groups']} independent groups, "
+        f"{bounds}): {errors_of(case, results)}.",
+    ]
+    if refit := refitted(results):
+        lines.append(f"It was then trained again on all {refit['n_train']} structures. The errors are from before that refit.")
+    return lines
+
+
+def cautions(results: Entry) -> list[str]:
+    lines = [results["note"]] if results["note"] else []
+    if unseen := results["data"]["unseen_elements"]:
+        lines.append(f"No training structure has {listing(unseen, 30)}, which the test set has.")
+    if is_formation(results) and results["foundation"]:
+        lines.append(
+            "MatPES foundations were trained on Materials Project structures. If this data is from there, they have "
+            "seen close relatives of the test crystals, and errors on new crystals may be larger."
+        )
+    if results["published"]:
+        lines.append(f"Published figures: {results['published']}. They compare only where the data is the same.")
+    for case in (case for case in results["cases"] if "curve" in case):
+        if case["best_epoch"] == 0:
+            lines.append(f"“{case['name']}” never beat its starting model on validation data, so that model was kept.")
+        elif is_formation(results) and (errors := case["mae_ev_atom"])["val"] > OVERFIT * errors["train"]:
+            lines.append(
+                f"“{case['name']}” overfits: {number(errors['train'])} eV/atom in training against "
+                f"{number(errors['val'])} in validation. More data will help more than more epochs."
+            )
+    if results["best"] and not is_formation(results):
+        if failed := [name for name, passed, _ in _checks(_checked(results)) if passed is False]:
+            lines.append(f"The recommended model fails a physical check: {'; '.join(failed).lower()}. See the report.")
+    return list(dict.fromkeys(lines))
+
+
+def comparisons(results: Entry) -> Iterator[str]:
+    for pair in results["comparisons"]:
+        parts = []
+        for key, metric in ((key, metric) for key, metric in metrics_of(results).items() if key in pair):
+            verdict, title = pair[key]["verdict"], metric.title.lower()
+            if verdict in ("lower", "higher"):
+                size = with_interval(abs(pair[key]["difference"]), sorted(map(abs, pair[key]["interval"])))
+                parts.append(f"the {title} error is really {verdict}, by {size} {metric.unit}")
+            else:
+                parts.append(f"the {title} difference is {'within noise' if verdict == 'noise' else 'from too few groups to judge'}")
+        yield f"“{pair['case']}” against “{pair['against']}”: {'; '.join(parts)}."
+
+
+def doubling(results: Entry) -> Iterator[str]:
+    for trend in results["doubling"]:
+        found = [(metric, trend[key]) for key, metric in metrics_of(results).items() if trend.get(key)]
+        if not found:
+            yield f"Beyond “{trend['case']}”: too few points to tell. That takes three sizes, and five test groups."
+            continue
+        changes = (
+            f"{metric.title.lower()} from {number(e['now'])} to {with_interval(e['estimate'], e['interval'])} {metric.unit}"
+            for metric, e in found
+        )
+        yield f"Doubling “{trend['case']}” to {found[0][1]['n_train']} structures should take {'; '.join(changes)}."
+
+
+def checks_table(results: Entry) -> Table:
+    if not results["best"] or is_formation(results):
+        return []
+    zero_shot = next((case for case in results["cases"] if case["kind"] == "zero-shot"), {})
+    columns = (_checks(_checked(results)), _checks(zero_shot | {"checks": results["foundation_checks"]}))
+    marks = {True: "passed: ", False: "FAILED: ", None: ""}
+    rows = [[row[0][0], *(marks[passed] + text for _, passed, text in row)] for row in zip(*columns, strict=True)]
+    return [["Check", "Recommended model", "Foundation"], *rows]
+
+
+def _checked(results: Entry) -> Entry:
+    """The checks are of models/best itself; the slope needs held-out data, so it is from before a refit."""
+    return best_case(results) | {"checks": (refitted(results) or best_case(results))["checks"]}
+
+
+def _checks(case: Entry) -> list[tuple[str, bool | None, str]]:
+    pairs, md, slope = case["checks"]["repulsion"], case["checks"]["md"], case.get("force_slope")
+    repelling = f"{pairs['pairs'] - len(pairs['failed'])} of {pairs['pairs']} pairs"
+    outcome = "collapsed" if md["collapsed"] else f"energy within {number(md['drift_mev_atom'])} meV/atom"
+    return [
+        ("Repulsion at short range", pairs["passed"], repelling + (f"; not {listing(pairs['failed'], 5)}" if pairs["failed"] else "")),
+        ("Forces not soft", None if slope is None else slope > SOFT, ABSENT if slope is None else f"slope {slope:.3f}"),
+        ("Short MD", md["passed"], f"{outcome} in {md['time_fs']:g} fs from {md['temperature_k']:g} K"),
+    ]
+
+
+def loading_lines(results: Entry, case: Entry, folder: str) -> str:
+    if not is_formation(results):
+        return (
+            f'from mlipflow import Calculator\natoms.calc = Calculator("{folder}")\n\n'
+            f'# or without mlipflow\nimport matgl\npotential = matgl.load_model("{folder}")'
+        )
+    start = f'import matgl\nmodel = matgl.load_model("{folder}")\n'
+    if case["architecture"] != "foundation":
+        return start + "ev_per_atom = float(model.predict_structure(structure))  # a pymatgen Structure"
+    return start + (
+        "from matgl.ext.ase import PESCalculator\n"
+        "ev_per_atom = PESCalculator(model).get_potential_energy(atoms) / len(atoms)  # ASE Atoms"
+    )

@@ -1,0 +1,72 @@
+"""How the driver and a step talk: through small files in the step's folder. Nothing here imports torch or Prefect."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mlipflow.files import home, read_json, write_json
+
+SPEC, DONE, ERROR, PROGRESS, LOG = "spec.json", "done.json", "error.json", "progress.json", "log.txt"
+CHECKPOINT = "checkpoint.pt"
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str
+    label: str  # for people
+    key: str  # of all that decides the result
+    spec: dict[str, Any] = field(default_factory=dict)  # where to find it
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{self.key[:20]}"
+
+    @property
+    def folder(self) -> Path:
+        return home() / "steps" / self.name
+
+
+def finish(folder: Path, result: dict[str, Any], also: Path | None = None) -> None:
+    """Mark a step as done, noting its outputs: its folder's files, and those in `also`."""
+    found = (path for top in filter(None, (folder, also)) for path in top.rglob("*") if path.is_file())
+    outputs = [path for path in found if path.name not in (SPEC, DONE, ERROR, PROGRESS, LOG)]
+    write_json(folder / DONE, {"result": result, "sizes": {_relative(p, folder): p.stat().st_size for p in outputs}})
+
+
+def result_of(folder: Path) -> dict[str, Any] | None:
+    """The result, if the step finished and its outputs are all still there."""
+    try:
+        done = read_json(folder / DONE)
+        whole = all((folder.parent / name).stat().st_size == size for name, size in done["sizes"].items())
+    except (OSError, ValueError):
+        return None
+    return done["result"] if whole else None
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return str(path.relative_to(folder.parent))
+
+
+def lock_file(folder: Path, holder: str) -> Path:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return folder.with_name(f".{folder.name}.{holder}.lock")
+
+
+class Reporter:
+    """Tells the driver how far a step is, about once a second."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._last = folder, 0.0
+        self._first: tuple[str, float, float] = ("", 0.0, 0.0)
+
+    def __call__(self, phase: str, share: float = 0.0, detail: str = "") -> None:
+        now = time.monotonic()
+        if phase != self._first[0]:
+            self._first = (phase, share, now)
+        elif now - self._last < 1:
+            return
+        _, first, since = self._first
+        left = (now - since) * (1 - share) / (share - first) if share > first else None
+        write_json(self.folder / PROGRESS, {"text": f"{phase} {detail}".strip(), "share": share, "seconds_left": left})
+        self._last = now

@@ -1,0 +1,1 @@
+"""Recipes and the training loop, shared by potentials and formation-energy models."""

@@ -1,0 +1,62 @@
+"""Training one case, from its starting model to its final references."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from mlipflow.data.dataset import Dataset
+from mlipflow.models.model import Model
+from mlipflow.models.references import fit_shift, with_atom_energies
+from mlipflow.models.starts import with_radial_functions, with_random_weights
+from mlipflow.training.batches import Examples, Steps
+from mlipflow.training.loop import Fit, History, validate
+from mlipflow.training.recipes import Recipe
+
+
+@dataclass
+class Case:
+    """All that a case may learn from: no other label reaches this module."""
+
+    train: Dataset
+    val: Dataset | None
+    recipe: Recipe
+    seed: int
+    replay: Dataset | None = None
+
+    def start(self, foundation: Model, scratch: bool, atom_energies: dict[str, float]) -> Model:
+        """Elements, cutoff and scaling are the foundation's, whatever the weights."""
+        network = with_radial_functions(foundation.network, self.recipe.radial_functions)
+        torch.manual_seed(self.seed)
+        model = replace(foundation, network=with_random_weights(network) if scratch else network)
+        if self.recipe.references != "foundation":
+            model.references = with_atom_energies(model.references, atom_energies)
+        return self._refitted(model) if self.recipe.references == "fitted" else model
+
+    def fit(
+        self,
+        model: Model,
+        checkpoint: Path | None = None,
+        report: Callable[[History, float], None] | None = None,
+        epochs: int | None = None,
+    ) -> History:
+        """Train `model` in place, for the recipe's epochs or only the first `epochs` of them."""
+        derivatives = not model.formation
+        # Labelled by the starting model with the case's own references, replayed structures are on the data's scale.
+        replay = Examples(self.replay, model, model.predict(self.replay)) if self.replay else None
+        steps = Steps(Examples(self.train, model), replay, self.recipe.batch_size, self.seed)
+        fit = Fit(steps, Examples(self.val, model) if self.val else None, self.recipe, derivatives, checkpoint)
+        fit.report = report or fit.report
+        history = fit.run(epochs)
+        if self.recipe.references == "fitted" and not model.network.per_atom:
+            candidates = (model, self._refitted(model))
+            model.references = min(candidates, key=self._validation_error).references
+        return history
+
+    def _refitted(self, model: Model) -> Model:
+        predicted = model.predict(self.train, derivatives=False).energy
+        return replace(model, references=model.references + fit_shift(self.train, predicted))
+
+    def _validation_error(self, model: Model) -> float:
+        return float(validate(Examples(self.val or self.train, model), self.recipe, derivatives=False)[1])
