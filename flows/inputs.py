@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mlipflow.data import hub
 from mlipflow.data.discover import discover
@@ -14,7 +15,10 @@ from mlipflow.tasks import cached
 from mlipflow.tasks.keys import key_of
 
 DATA_KEYS = ("data", "val_data", "test_data", "other_data", "replay_data")
-REFERENCE_FILTERS = {False: {"element": "Li", "max_atoms": 64, "limit": 1200}, True: {"limit": 5000}}
+REFERENCE_FILTERS: dict[bool, dict[str, Any]] = {
+    False: {"element": "Li", "max_atoms": 64, "limit": 1200},
+    True: {"limit": 5000},
+}
 
 
 @dataclass

@@ -9,7 +9,7 @@ from mlipflow.files import hash_path
 from mlipflow.flows.inputs import Inputs
 from mlipflow.steps.prepared import Prepared
 from mlipflow.steps.protocol import Step
-from mlipflow.study import Computing, Reading, Selection, Splitting
+from mlipflow.study import Computing, EformStudy, Reading, Selection, Splitting
 from mlipflow.tasks.keys import key_of
 from mlipflow.training.recipes import recipe_for
 
@@ -75,14 +75,17 @@ class Plan:
 
     def trained(self) -> list[Case]:
         study = self.study
-        if study.formation:
-            models = [("fine-tuned" if m == "foundation" else "scratch", m) for m in dict.fromkeys(study.model)]  # type: ignore[attr-defined]
-        else:
-            models = [("fine-tuned", "foundation"), ("scratch", "foundation")]
+        models = [("fine-tuned", "foundation"), ("scratch", "foundation")]
+        if isinstance(study, EformStudy):
+            models = [
+                ("fine-tuned" if name == "foundation" else "scratch", name) for name in dict.fromkeys(study.model)
+            ]
         # On little data two fractions can come to the same structures.
         fractions = {len(self.prepared.training(fraction, 0)): fraction for fraction in sorted(study.fractions)}
         combinations = product(fractions.values(), models, dict.fromkeys(study.seeds))
-        return [self._case(*model, fraction, seed) for fraction, model, seed in combinations if model[0] in study.cases]
+        return [
+            self._case(kind, name, share, seed) for share, (kind, name), seed in combinations if kind in study.cases
+        ]
 
     def refit(self, chosen: Case, result: dict[str, Any]) -> Case:
         """The chosen case again on all the data, stopped at the same point of its schedule."""
@@ -90,7 +93,9 @@ class Plan:
         case = self._case(entry["kind"], entry["architecture"], None, entry["seed"], stop_at)
         return replace(case, entry=case.entry | {"from": entry["name"]})
 
-    def _case(self, kind: str, architecture: str, fraction: float | None, seed: int, stop_at: float | None = None) -> Case:
+    def _case(
+        self, kind: str, architecture: str, fraction: float | None, seed: int, stop_at: float | None = None
+    ) -> Case:
         study, prepared, data = self.study, self.prepared, self.prepared.data
         train = prepared.training(fraction, seed)
         replay = kind == "fine-tuned" and len(prepared.indices("replay")) > 0

@@ -20,7 +20,7 @@ from mlipflow.flows.server import NO_TELEMETRY, bypass_proxies, new_password, pr
 
 def deployments() -> list[Any]:
     """The same as in deployments/prefect.yaml."""
-    wanted = [(flow, "local", {}) for flow in (prefetch, finetune, eform)]
+    wanted: list[tuple[Any, str, dict[str, str]]] = [(flow, "local", {}) for flow in (prefetch, finetune, eform)]
     wanted += [(flow, "lumi", {"site": "lumi"}) for flow in (finetune, eform)]
     return [
         flow.to_deployment(name, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH)

@@ -112,7 +112,9 @@ def running(password: str, port: int = 0, lasting: bool = False) -> Iterator[str
         except OSError as error:
             raise UserError(f"Can't listen on port {port}: {error.strerror}. Choose another with --port.") from error
         url, log = f"http://127.0.0.1:{listener.getsockname()[1]}/api", stack.enter_context(TemporaryFile())
-        script = Path(__file__).with_name("server_process.py")  # by path: importing the package would load Prefect early
+        script = Path(__file__).with_name(
+            "server_process.py"
+        )  # by path: importing the package would load Prefect early
         command = [sys.executable, "-P", str(script), str(listener.fileno()), str(private_folder()), str(int(lasting))]
         process = stack.enter_context(  # leaving it closes the server's standard input, which ends it
             subprocess.Popen(

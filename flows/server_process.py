@@ -18,7 +18,7 @@ from mlipflow.lifeline import exit_with_parent
 def main(descriptor: int, folder: Path, lasting: bool) -> None:
     # A temporary server has its own database on local disk: runs don't meet in it, and SQLite stays off Lustre.
     place = folder if lasting else Path(tempfile.mkdtemp(prefix="mlipflow-"))
-    exit_with_parent(lambda: lasting or shutil.rmtree(place, ignore_errors=True))
+    exit_with_parent(lambda: None if lasting else shutil.rmtree(place, ignore_errors=True))
     database, empty = place / "prefect.db", folder / f"empty-{version('prefect')}.db"
     if empty.exists() and not database.exists():
         shutil.copyfile(empty, database)  # making the tables takes seconds

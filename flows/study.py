@@ -91,7 +91,7 @@ def _fan_out(cases: list[Case], runner: Runner, jobs: int | None) -> list[Result
 
 @contextmanager
 def _threads(runner: Runner) -> Iterator[Any]:
-    with ThreadPoolTaskRunner(max_workers=runner.jobs) as pool:
+    with ThreadPoolTaskRunner[Any](max_workers=runner.jobs) as pool:
         try:
             yield pool
         except BaseException:  # Ctrl-C, SIGTERM or a cancelled run: each thread ends its process or job

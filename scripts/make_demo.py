@@ -1,4 +1,4 @@
-"""Regenerate the demo's bundle: `pip install chgnet && python scripts/make_demo.py`. About ten minutes on one core.
+"""Regenerate the demo's bundle: `pip install chgnet && python scripts/make_demo.py`. A few minutes on one core.
 
 Rattled crystals from simple prototypes are labelled by two models in the chgnet package (Deng et al., Nat. Mach.
 Intell. 5, 1031, 2023; BSD-3-Clause). A narrow TensorNet is pre-trained on the PBE-level labels and serves as the
@@ -9,7 +9,7 @@ import gzip
 import io
 import json
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, combinations_with_replacement, product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ import torch
 from ase import Atoms
 from ase.build import bulk
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.data import covalent_radii
+from ase.neighborlist import neighbor_list
 from chgnet.model import CHGNet
 from pymatgen.io.ase import AseAtomsAdaptor
 
@@ -28,7 +30,7 @@ from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.data.frame import Frame
 from mlipflow.models.io import build, save_model, wrap
 from mlipflow.models.model import Model
-from mlipflow.models.references import fit_shift
+from mlipflow.models.references import with_atom_energies
 from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
 
@@ -52,8 +54,11 @@ def crystals(count: int, lithium: bool | None, rattle: float, random: np.random.
         if lithium is not None and ("Li" in symbols) != lithium:
             continue
         atoms.symbols = symbols
-        bond = sum(np.mean([radii[s] for s in symbols if s in radii]) for radii in (CATIONS, ANIONS))
-        strain = np.eye(3) * random.uniform(0.97, 1.08) + random.normal(0, 0.02, (3, 3))
+        # As small as the spheres allow, with anions a little soft against each other.
+        radii = np.array([(CATIONS | ANIONS)[symbol] for symbol in symbols])
+        i, j, distances = neighbor_list("ijd", atoms, 1.7)
+        bond = 0.93 * ((radii[i] + radii[j]) / distances).max()
+        strain = np.eye(3) * random.uniform(1.0, 1.1) + random.normal(0, 0.02, (3, 3))
         atoms.set_cell(atoms.cell @ strain * bond, scale_atoms=True)
         atoms.positions += random.normal(0, random.uniform(0.3, 1) * rattle, atoms.positions.shape)
         atoms.info["config_type"] = prototype
@@ -68,40 +73,41 @@ def labelled(teacher: Any, structures: Iterator[Atoms]) -> list[Atoms]:
         stress = (out["s"] + out["s"].T).astype(float) / 2 * units.GPA
         labels = {"energy": float(out["e"]) * len(atoms), "forces": out["f"].astype(float), "stress": stress}
         atoms.calc = SinglePointCalculator(atoms, **{key: np.round(value, 6) for key, value in labels.items()})
-        result.append(atoms)
+        if np.abs(out["f"]).max() < 20:  # beyond that, CHGNet is no teacher
+            result.append(atoms)
     return result
 
 
-def as_dataset(structures: list[Atoms]) -> Dataset:
-    return Dataset.from_frames(
+def frames(structures: list[Atoms]) -> Iterator[Frame]:
+    return (
         Frame.from_atoms(a, energy=a.get_potential_energy(), forces=a.get_forces(), stress=a.get_stress(voigt=False))
         for a in structures
     )
 
 
 def elemental_energies(teacher: Any) -> dict[str, float]:
-    """CHGNet's own element references. It has no isolated atoms, so these stand in for them."""
+    """CHGNet's own element references, which stand in for isolated-atom energies."""
     return {element: float(teacher.composition_model.fc.weight[0, NUMBERS[element] - 1]) for element in ELEMENTS}
 
 
-def squeezed_dimers() -> Iterator[Atoms]:
-    """They teach the foundation to repel at short range."""
-    radii = ase.data.covalent_radii
-    for (a, b), squeeze in product(product(ELEMENTS, repeat=2), (0.55, 0.7)):
-        if a <= b:
-            distance = squeeze * (radii[NUMBERS[a]] + radii[NUMBERS[b]])
-            yield Atoms([a, b], [(0, 0, 0), (distance, 0, 0)], cell=[9, 9, 9], pbc=True)
+def squeezed_dimers() -> Iterator[Frame]:
+    """Forces from a plain exponential wall teach the foundation to repel at short range, where CHGNet doesn't."""
+    for pair, squeeze in product(combinations_with_replacement(ELEMENTS, 2), (0.4, 0.5, 0.6, 0.7)):
+        numbers = np.array([NUMBERS[element] for element in pair])
+        positions = np.outer([0, squeeze * covalent_radii[numbers].sum()], [1, 0, 0])
+        forces = np.outer([-1, 1], [5 * np.exp(4 * (0.7 - squeeze)), 0, 0])
+        yield Frame(numbers, positions, np.zeros((3, 3)), np.zeros(3, bool), forces=forces)
 
 
 def pretrain(teacher: Any, random: np.random.Generator) -> None:
-    train = as_dataset(labelled(teacher, crystals(2400, None, 0.25, random)) + labelled(teacher, squeezed_dimers()))
+    train = Dataset.from_frames(chain(frames(labelled(teacher, crystals(3000, None, 0.2, random))), squeezed_dimers()))
     torch.manual_seed(0)
     arguments = {"units": 32, "nblocks": 1, "rbf_type": "SphericalBessel", "use_smooth": True, "max_n": 8}
     stock = build("TensorNet", arguments | {"element_types": ELEMENTS, "cutoff": 4.5, "is_intensive": False})
     model = Model(wrap(stock, scale=2.0), np.zeros(len(SYMBOLS)))
-    model.references = fit_shift(train, model.predict(train, derivatives=False).energy)
-    val = as_dataset(labelled(teacher, crystals(100, None, 0.15, random)))
-    print(Case(train, val, Recipe(lr=5e-3, epochs=40, batch_size=16), seed=0).fit(model).curve[-1])
+    model.references = with_atom_energies(model.references, elemental_energies(teacher))
+    val = Dataset.from_frames(frames(labelled(teacher, crystals(100, None, 0.15, random))))
+    print(Case(train, val, Recipe(lr=5e-3, epochs=40, batch_size=24), seed=0).fit(model).curve[-1])
     save_model(model, OUT / demo.FOUNDATION.name, np.empty(0, np.uint64))
     for name in ("fingerprints.npy", "mlipflow.json"):  # it plays a foundation from elsewhere
         (OUT / demo.FOUNDATION.name / name).unlink()

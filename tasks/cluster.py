@@ -43,7 +43,7 @@ def cluster_for(site: Site, name: str) -> Any:
     worker_options = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     try:
         return SLURMCluster(
-            job_cls=Job,
+            job_cls=Job,  # type: ignore[arg-type]
             job_name=job_prefix() + name,
             account=site.account,
             queue=site.partition,
@@ -57,7 +57,8 @@ def cluster_for(site: Site, name: str) -> Any:
             python=f"{shlex.quote(sys.executable)} -P",
             nanny=False,
             death_timeout=CONNECT_SECONDS,
-            worker_extra_args=worker_options + (["--interface", site.worker_interface] if site.worker_interface else []),
+            worker_extra_args=worker_options
+            + (["--interface", site.worker_interface] if site.worker_interface else []),
             log_directory=str(slurm_folder()),
             security=True,
             shared_temp_directory=str(slurm_folder()),

@@ -11,14 +11,18 @@ ACTIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUE
 
 def _call(*command: str, text: str = "") -> subprocess.CompletedProcess[str]:
     if not shutil.which(command[0]):
-        raise UserError(f"There is no {command[0]} here. Run on a login node, outside any container, or use --runner process.")
+        raise UserError(
+            f"There is no {command[0]} here. Run on a login node, outside any container, or use --runner process."
+        )
     return subprocess.run(command, input=text, capture_output=True, text=True, check=False)
 
 
 def check_script(script: str) -> None:
     if (result := _call("sbatch", "--test-only", text=script)).returncode:
         reason = " ".join(result.stderr.split())
-        raise UserError(f"Slurm refuses the job: {reason}. Check --account, --partition, --walltime and the site profile.")
+        raise UserError(
+            f"Slurm refuses the job: {reason}. Check --account, --partition, --walltime and the site profile."
+        )
 
 
 def state_of(job: str) -> str | None:

@@ -47,8 +47,12 @@ class Runner:
         if (step.folder / protocol.ERROR).exists():
             raise UserError(read_json(step.folder / protocol.ERROR)["message"])
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
-            raise UserError("The process was killed, perhaps for want of memory. Run again to resume, with fewer --jobs.")
-        raise UserError(f"The process ended early, with status {status}. Run again to resume. {tail(step.folder / protocol.LOG)}")
+            raise UserError(
+                "The process was killed, perhaps for want of memory. Run again to resume, with fewer --jobs."
+            )
+        raise UserError(
+            f"The process ended early, with status {status}. Run again to resume. {tail(step.folder / protocol.LOG)}"
+        )
 
     def tick(self, shown: Shown, state: str = "") -> None:
         if self.stop.is_set():

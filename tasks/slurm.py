@@ -108,7 +108,10 @@ class SlurmRunner(Runner):
                 status = future.result()
             except OSError as error:
                 if type(error).__module__ == "builtins":
-                    raise UserError(f"Job {job} can't start the step: {error}. Check the site's container and python, and that MLIPFLOW_HOME is shared.") from error
+                    raise UserError(
+                        f"Job {job} can't start the step: {error}. "
+                        "Check the site's container and python, and that MLIPFLOW_HOME is shared."
+                    ) from error
             except Exception:  # Dask's ways to say that the worker is gone
                 pass
             else:
@@ -139,7 +142,9 @@ def _polls(longest: float) -> Iterator[bool]:
 def _saved(step: Step) -> list[int]:
     """Changes whenever training has put progress on disk."""
     folder = Path(step.spec.get("trained", step.folder))
-    return [path.stat().st_mtime_ns for name in (protocol.CHECKPOINT, protocol.DONE) if (path := folder / name).exists()]
+    return [
+        path.stat().st_mtime_ns for name in (protocol.CHECKPOINT, protocol.DONE) if (path := folder / name).exists()
+    ]
 
 
 def _cancel_named(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from mlipflow import limits
 from mlipflow.data.elements import NUMBERS
@@ -37,6 +37,10 @@ class Settings(BaseModel):
 
 def _path_as_text(value: Any) -> Any:
     return str(value) if hasattr(value, "__fspath__") else value
+
+
+def _typed_number(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 class Reading(Settings):
@@ -100,7 +104,7 @@ class Tuning(Settings):
 
 
 class Computing(Settings):
-    float_bits: Literal[32, 64] = option(32, "Floating-point precision.")
+    float_bits: Annotated[Literal[32, 64], BeforeValidator(_typed_number)] = option(32, "Floating-point precision.")
     accelerator: Accelerator = option("auto", "Where to compute; auto takes a GPU if there is one.")
 
 
@@ -141,7 +145,9 @@ class BaseStudy(Cluster, Reading, Splitting, Selection, Computing, Tuning, Input
     @model_validator(mode="after")
     def _can_be_run(self) -> "BaseStudy":
         if len(self.fractions) * len(self.seeds) * self.trained_per_size() > limits.CASES_PER_STUDY:
-            raise ValueError(f"a study has at most {limits.CASES_PER_STUDY} trained cases; use fewer seeds or fractions")
+            raise ValueError(
+                f"a study has at most {limits.CASES_PER_STUDY} trained cases; use fewer seeds or fractions"
+            )
         if self.energy_weight == 0 and (self.formation or self.force_weight == self.stress_weight == 0):
             raise ValueError("with these weights the loss is always 0; give energy_weight a positive value")
         return self

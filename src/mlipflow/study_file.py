@@ -25,7 +25,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text. A study file is TOML; data goes to --data.") from error
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}. Data goes to --data; text needs straight quotes.") from error
+        raise UserError(
+            f"{path} is not valid TOML: {error}. Data goes to --data; text needs straight quotes."
+        ) from error
 
 
 def validated(kind: type[S], values: dict[str, Any], origin: str) -> S:

@@ -3,15 +3,23 @@
 import os
 import signal
 import sys
+from typing import Any
 
 from mlipflow.errors import UserError
 
 
 def main() -> None:
+    from cyclopts import CycloptsError
+    from pydantic import ValidationError
+
     from mlipflow.cli.app import app
 
     try:
-        app()
+        app(print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        if isinstance(cause := error.__cause__, ValidationError):
+            sys.exit("\n".join(f"Error: {_flag_fault(fault)}" for fault in cause.errors()))
+        sys.exit(f"Error: {error}")
     except UserError as error:
         sys.exit(f"Error: {error}")
     except BrokenPipeError:
@@ -22,3 +30,8 @@ def main() -> None:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to go on.", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
+
+
+def _flag_fault(fault: Any) -> str:
+    flag = f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: " if fault["loc"] else ""
+    return f"{flag}{fault['msg'].removeprefix('Value error, ')}."

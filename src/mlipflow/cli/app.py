@@ -112,7 +112,9 @@ def evaluate(
     """
     from mlipflow.cli.evaluate import run_evaluate
 
-    run_evaluate(model, data, json, include_seen, reading or Reading(), selection or Selection(), computing or Computing())
+    run_evaluate(
+        model, data, json, include_seen, reading or Reading(), selection or Selection(), computing or Computing()
+    )
 
 
 @app.command(sort_key=6)

@@ -42,7 +42,10 @@ def run_evaluate(
     seen = np.isin(fingerprints(data), seen_structures(folder))
     keep = np.ones(len(data), bool) if include_seen else ~seen
     if seen.any():
-        warn(f"The model has seen {seen.sum()} of the {len(data)} structures; they are {'' if include_seen else 'not '}counted.")
+        warn(
+            f"The model has seen {seen.sum()} of the {len(data)} structures."
+            + (" They are not counted." * (not include_seen))
+        )
     if not keep.any():
         raise UserError("No structure is new to the model. Give other data, or pass --include-seen.")
     if unseen := model.unseen(np.unique(data.atoms["number"])):

@@ -28,7 +28,12 @@ CHECKED = 3000  # structures compared with the foundation
 
 
 def run_inspect(
-    paths: Sequence[str], foundation: str | None, as_json: bool, write: Path | None, reading: Reading, selection: Selection
+    paths: Sequence[str],
+    foundation: str | None,
+    as_json: bool,
+    write: Path | None,
+    reading: Reading,
+    selection: Selection,
 ) -> None:
     need_paths(paths)
     if write:
@@ -89,7 +94,9 @@ def _facts(found: Collection, formation: bool) -> dict[str, Any]:
     counts = Counter(data.rows["source"].tolist())
     files: dict[str, dict[str, Any]] = {}
     for k, source in enumerate(data.sources):
-        entry = files.setdefault(source.path, {"format": source.format, "structures": 0, "keys": {}, "settings": source.theory})
+        entry = files.setdefault(
+            source.path, {"format": source.format, "structures": 0, "keys": {}, "settings": source.theory}
+        )
         entry["structures"] += counts[k]
         entry["keys"] |= source.keys
     return {
@@ -111,11 +118,20 @@ def _ranges(data: Dataset) -> dict[str, list[float]]:
         "force_ev_a": data.atoms["force"],
         "stress_gpa": data.rows["stress"] / units.GPA,
     }
-    return {name: [float(np.nanmin(each)), float(np.nanmax(each))] for name, each in values.items() if np.isfinite(each).any()}
+    return {
+        name: [float(np.nanmin(each)), float(np.nanmax(each))]
+        for name, each in values.items()
+        if np.isfinite(each).any()
+    }
 
 
 def _in_words(facts: dict[str, Any]) -> str:
-    titles = {"atoms": "Atoms", "energy_ev_atom": "Energy (eV/atom)", "force_ev_a": "Force (eV/Å)", "stress_gpa": "Stress (GPa)"}
+    titles = {
+        "atoms": "Atoms",
+        "energy_ev_atom": "Energy (eV/atom)",
+        "force_ev_a": "Force (eV/Å)",
+        "stress_gpa": "Stress (GPa)",
+    }
     lines = [
         f"{facts['structures']} structures with {facts['atoms']} atoms, for a {facts['target']} model",
         f"Elements: {' '.join(facts['elements'])}",
@@ -125,7 +141,8 @@ def _in_words(facts: dict[str, Any]) -> str:
     if energies := facts["atom_energies"]:
         lines.append("Isolated atoms (eV): " + listing((f"{symbol} {e:.4f}" for symbol, e in energies.items()), 20))
     files = (
-        f"{path}: {file['structures']} from {file['format']}; " + ", ".join(f"{label} from {key}" for label, key in file["keys"].items())
+        f"{path}: {file['structures']} from {file['format']}; "
+        + ", ".join(f"{label} from {key}" for label, key in file["keys"].items())
         for path, file in facts["files"].items()
     )
     left_out = (LeftOut(**entry) for entry in facts["left_out"])

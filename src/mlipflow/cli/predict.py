@@ -60,13 +60,15 @@ def _predicted(model: "Model", frames: Iterator[Frame]) -> Iterator[Frame]:
     for part, (energies, forces, stresses) in model.stream(frames):
         each = np.split(forces, np.cumsum([len(frame) for frame in part]))
         for frame, energy, force, stress in zip(part, energies, each, stresses, strict=False):
-            known = {"forces": None if model.formation else force, "stress": None if np.isnan(stress[0, 0]) else stress}
-            yield replace(frame, energy=float(energy), **known)
+            known = None if model.formation else force, None if np.isnan(stress[0, 0]) else stress
+            yield replace(frame, energy=float(energy), forces=known[0], stress=known[1])
 
 
 def _rows(frames: Iterator[Frame], formation: bool) -> Iterator[list[Any]]:
     stress_names = [f"stress_{part}_ev_a3" for part in ("xx", "yy", "zz", "yz", "xz", "xy")]
-    names = ["formation_energy_per_atom"] if formation else ["energy_ev", "energy_ev_atom", "max_force_ev_a", *stress_names]
+    names = (
+        ["formation_energy_per_atom"] if formation else ["energy_ev", "energy_ev_atom", "max_force_ev_a", *stress_names]
+    )
     yield ["file", "frame", "id", "formula", "natoms", *names]
     for frame in frames:
         formula = "".join(f"{SYMBOLS[number]}{count}" for number, count in Counter(frame.numbers.tolist()).items())

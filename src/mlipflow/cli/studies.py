@@ -12,7 +12,7 @@ from mlipflow.study_file import kind_of, load_study
 
 
 def flows() -> ModuleType:
-    """Import the flows. Prefect reads its settings on import; its console log would repeat our errors with tracebacks."""
+    """Prefect reads its settings on import; its console log would repeat our errors with tracebacks."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ["DO_NOT_TRACK"] = "1"
     import mlipflow.flows

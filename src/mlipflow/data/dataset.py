@@ -77,7 +77,7 @@ class Dataset:
     def __iter__(self) -> Iterator[Frame]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, k: int) -> Frame:
+    def __getitem__(self, k: int | np.integer) -> Frame:
         start, natoms, cell, pbc, energy, stress, source, index, _, _ = self.rows[k].item()
         atoms = self.atoms[start : start + natoms]
         forces = atoms["force"]

@@ -70,7 +70,7 @@ def _expand(name: str, labelled: bool) -> Iterator[Input]:
     for match in matches:
         if match.is_dir():
             yield from _walk(match, labelled, visited)
-        elif kind := _format(match):
+        elif (kind := _format(match)) and (Path(name).suffix or _holds_data(match, kind)):
             yield Input(match, kind)
 
 

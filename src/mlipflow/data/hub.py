@@ -91,7 +91,9 @@ def _download(repository: str, revision: str, file: str, kind: str, remedy: str)
         return Path(hub.hf_hub_download(**where, cache_dir=home() / "hub"))
     except Exception as error:  # the hub's errors, and those of whichever HTTP library it uses
         if (status := getattr(getattr(error, "response", None), "status_code", None)) in (401, 403, 404):
-            problem = f"The hub has no {file} in the {kind} {repository} at {revision}, or withholds it (HTTP {status})."
+            problem = (
+                f"The hub has no {file} in the {kind} {repository} at {revision}, or withholds it (HTTP {status})."
+            )
         else:
             problem = f"Can't download {repository} from the hub ({str(error).partition(chr(10))[0][:120]})."
             remedy = f"Run `mlipflow prefetch` where there is a network. {remedy}"

@@ -15,9 +15,12 @@ from mlipflow.errors import UserError
 
 
 def json_records(path: Path) -> Iterator[dict[str, Any]]:
-    start = head(path, 1024).removeprefix(codecs.BOM_UTF8).lstrip()
+    start = head(path, 1024)
+    mark = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)  # ijson takes bytes, and no such mark
+    start = start[mark:].lstrip()
     indented = start.partition(b"\n")[0].strip() == b"{"
-    for value in _streamed(path, "item") if start[:1] == b"[" else _streamed(path, "") if indented else _lines(path):
+    array = start[:1] == b"["
+    for value in _streamed(path, "item" if array else "", mark) if array or indented else _lines(path):
         if not isinstance(value, dict):
             raise UserError(f"{path} holds {str(value)[:40]!r} where a record should be. Save one object a structure.")
         structure = value.get("structure") or value.get("cif")
@@ -27,11 +30,11 @@ def json_records(path: Path) -> Iterator[dict[str, Any]]:
             yield value
 
 
-def _streamed(path: Path, prefix: str) -> Iterator[Any]:
+def _streamed(path: Path, prefix: str, skip: int) -> Iterator[Any]:
     with xopen(path, "rb", threads=0) as file:
         try:
-            text = codecs.EncodedFile(file, "utf-8", "utf-8-sig")
-            yield from ijson.items(text, prefix, use_float=True, multiple_values=True)
+            file.read(skip)
+            yield from ijson.items(file, prefix, use_float=True, multiple_values=True)
         except ijson.JSONError as error:
             reason = str(error).partition("\n")[0]
             if "premature EOF" in reason or "Incomplete" in reason:

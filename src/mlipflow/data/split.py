@@ -75,7 +75,9 @@ def _cut(data: Dataset, members: np.ndarray, shares: tuple[float, float], seen: 
     if time == 1:
         links = [equal(data.rows["geometry"][members]), np.flatnonzero(alike) + np.array([[0], [1]])]
         result.groups[members] = fresh + components(np.concatenate(links, axis=1), len(members))
-        result.notes.append(f"{len(members)} frames from {where} share a parent but are uncorrelated, so they are split.")
+        result.notes.append(
+            f"{len(members)} frames from {where} share a parent but are uncorrelated, so they are split."
+        )
         return
     gap = GAP_TIMES * time
     sides = _blocks(len(members), gap, shares)

@@ -52,12 +52,18 @@ def read_atom_energies(path: Path, reading: Reading) -> dict[str, float]:
         try:
             pairs = [pair for record in json_records(path) for pair in _pairs(record)]
             energies = {symbol: float(energy) for symbol, energy in pairs}
-            if energies.keys() - NUMBERS.keys() or len(set(pairs)) > len(energies) or not abs(sum(energies.values())) < 1e9:
+            if (
+                energies.keys() - NUMBERS.keys()
+                or len(set(pairs)) > len(energies)
+                or not abs(sum(energies.values())) < 1e9
+            ):
                 raise ValueError("an unknown element, an element with two energies, or a NaN")
         except (ValueError, TypeError, KeyError, EOFError, OSError) as error:
             raise UserError(f'{path} holds no atom energies ({error}). Write them in eV, as {{"Li": -0.3}}.') from error
     else:
-        energies = energies_of_isolated(collect([str(path)], Wanted(reading.model_copy(update={"group_key": None}))).isolated)
+        energies = energies_of_isolated(
+            collect([str(path)], Wanted(reading.model_copy(update={"group_key": None}))).isolated
+        )
     if not energies:
         raise UserError(f"{path} holds no isolated atoms. Give a file that does, or drop --atom-energies.")
     return energies

@@ -9,7 +9,6 @@ from xopen import xopen
 from mlipflow.data.elements import SYMBOLS
 from mlipflow.data.frame import Frame
 
-
 XYZ_SUFFIXES = (".extxyz", ".xyz", ".extxyz.gz", ".xyz.gz")
 
 
@@ -33,7 +32,9 @@ def _text(frame: Frame, formation: bool) -> str:
     keys["pbc"] = _quoted(" ".join("T" if periodic else "F" for periodic in frame.pbc))
     columns = frame.positions if frame.forces is None else np.hstack([frame.positions, frame.forces])
     line = "%-2s" + " %16.10f" * columns.shape[1] + "\n"
-    atoms = (line % (SYMBOLS[number], *row) for number, row in zip(frame.numbers.tolist(), columns.tolist(), strict=True))
+    atoms = (
+        line % (SYMBOLS[number], *row) for number, row in zip(frame.numbers.tolist(), columns.tolist(), strict=True)
+    )
     return f"{len(frame)}\n{' '.join(f'{key}={value}' for key, value in keys.items())}\n{''.join(atoms)}"
 
 

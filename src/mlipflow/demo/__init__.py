@@ -8,4 +8,6 @@ DATA = FOLDER / "li-compounds.extxyz.gz"
 OTHER = FOLDER / "other-compounds.extxyz.gz"
 ATOM_ENERGIES = FOLDER / "atoms.jsonl"
 FORMATION = FOLDER / "formation.extxyz.gz"
-NOTE = "Demo data: model-labelled by CHGNet, not DFT. The errors show the pattern of a study, and nothing about materials."
+NOTE = (
+    "Demo data: model-labelled by CHGNet, not DFT. The errors show the pattern of a study, and nothing about materials."
+)

@@ -1,4 +1,4 @@
-"""Finding labels in the wrong unit, sign or order: another convention fits the foundation, and the assumed one doesn't."""
+"""Finding labels in the wrong unit, sign or order, by trying which convention fits the foundation."""
 
 from collections.abc import Callable, Iterator
 from itertools import permutations, product
@@ -131,7 +131,9 @@ def _stress(data: Dataset, predicted: Predictions, assumed: Convention) -> str:
         change = _better(assumed, misfit, stress_unit=units.STRESS, stress_positive=("tension", "compression")) or {}
     if np.abs(expected[:, 3:]).mean() > 0.02 * units.GPA:
         shear = scaled(assumed | change)[:, 3:]
-        fit = _better(assumed, lambda c: _misfit(reordered(shear, c["shear_order"]), expected[:, 3:]), shear_order=orders)
+        fit = _better(
+            assumed, lambda c: _misfit(reordered(shear, c["shear_order"]), expected[:, 3:]), shear_order=orders
+        )
         change |= fit or {}
     faults = {"stress_unit": "unit", "stress_positive": "sign", "shear_order": "order of shear components"}
     virial = ", as a virial has" if change.get("stress_unit") == "eV" else ""

@@ -43,7 +43,9 @@ def interval(sums: Sums, signed: bool = False) -> list[float] | None:
     mean, spread = _mean_and_spread(sums.total, sums.terms)
     drawn = [_mean_and_spread(sums.total[rows], sums.terms[rows]) for rows in resamples(len(sums.total))]
     means, spreads = np.concatenate(drawn, axis=1)
-    high, low = mean - spread * np.quantile((means - mean) / np.maximum(spreads, 0.05 * spread + 1e-300), [0.025, 0.975])
+    high, low = mean - spread * np.quantile(
+        (means - mean) / np.maximum(spreads, 0.05 * spread + 1e-300), [0.025, 0.975]
+    )
     return [float(low if signed else max(low, 0)), float(high)]
 
 

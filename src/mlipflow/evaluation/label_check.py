@@ -15,7 +15,7 @@ from mlipflow.evaluation.conventions import wrong_conventions
 from mlipflow.evaluation.offsets import has_spare_structures, off_composition, shares_of
 
 LEVEL_GAP = 0.1  # eV/atom between two levels of theory, at least
-WILD_ENERGY = 1.0  # eV/atom
+WILD_ENERGY = 0.5  # eV/atom
 WILD_FORCE = 10.0  # eV/Å
 WILD_STRESS = 100 * units.GPA
 MOST_WILD = 0.05  # if more frames than this share are far off, the foundation is what's wrong
@@ -31,16 +31,18 @@ def check_labels(data: Dataset, predicted: Predictions) -> Findings:
     if causes := wrong_conventions(data, predicted):
         return Findings(causes)
     labelled = np.flatnonzero(data.has("energy"))
-    energies, wild = data.take(labelled), {}
+    energies, wild = data.take(labelled), dict[int, str]()
     if len(labelled) and has_spare_structures(shares := shares_of(energies)):
         part = predicted.take(data, labelled)
         difference = (energies.rows["energy"] - part.energy) / energies.natoms
         if cause := _two_levels(energies, part, shares, difference):
             return Findings([cause])
         residuals = off_composition(shares, difference, rounds=20)
-        far = np.abs(residuals) > max(WILD_ENERGY, 30 * np.median(np.abs(residuals)))
+        far = np.abs(residuals) > max(WILD_ENERGY, 60 * np.median(np.abs(residuals)))
         far &= _force_misfit(energies, part) < 0.5
-        wild |= _few(data, {labelled[k]: f"its energy is off by {residuals[k]:.3g} eV/atom" for k in np.flatnonzero(far)})
+        wild |= _few(
+            data, {labelled[k]: f"its energy is off by {residuals[k]:.3g} eV/atom" for k in np.flatnonzero(far)}
+        )
     wild |= _few(data, _far(data, data.atoms["force"], predicted.forces, WILD_FORCE, "a force", 1, "eV/Å"))
     wild |= _few(data, _far(data, data.rows["stress"], predicted.stress, WILD_STRESS, "its stress", units.GPA, "GPa"))
     return Findings(wild={int(k): f"wild label: {reason}" for k, reason in wild.items()})
@@ -74,13 +76,15 @@ def _squeezed(frame: Frame) -> bool:
 def _force_misfit(data: Dataset, predicted: Predictions) -> np.ndarray:
     """For each structure, the force error relative to the forces; 0 without forces."""
     labels = data.atoms["force"]
-    error, size = (np.bincount(data.owner, np.nan_to_num(np.abs(f)).sum(1)) for f in (labels - predicted.forces, labels))
+    error, size = (
+        np.bincount(data.owner, np.nan_to_num(np.abs(f)).sum(1)) for f in (labels - predicted.forces, labels)
+    )
     return error / (size + 0.6 * data.natoms)
 
 
 def _two_levels(data: Dataset, predicted: Predictions, shares: np.ndarray, difference: np.ndarray) -> str:
     """Two levels of theory show as two populations of like structures, with a gap between their energy offsets."""
-    first = off_composition(shares, difference, rounds=1)
+    first, one_level = (off_composition(shares, difference, rounds=rounds) for rounds in (1, 20))
     for inside in (np.ones(len(data), bool), first > 0, first < 0):
         if inside.sum() < 0.25 * len(data):
             continue
@@ -92,6 +96,8 @@ def _two_levels(data: Dataset, predicted: Predictions, shares: np.ndarray, diffe
         apart = side * residuals > max(LEVEL_GAP, 9 * scatter)
         if apart.sum() < max(4, 0.02 * len(data), 0.7 * (~inside).sum()) or not has_spare_structures(shares[inside]):
             continue
+        if all((np.abs(one_level[part]) < 6 * scatter).mean() > 0.7 for part in (apart, inside)):
+            continue  # other references explain both, with no second level
         # Where the second population is of another kind, such as molecules, the foundation may just be poor at it.
         stability, misfit = off_composition(shares, predicted.energy / data.natoms), _force_misfit(data, predicted)
         low, high = np.quantile(stability[inside], [0.01, 0.99])
@@ -101,6 +107,6 @@ def _two_levels(data: Dataset, predicted: Predictions, shares: np.ndarray, diffe
             return (
                 f"The energies look like two levels of theory: {len(fewer)} of {len(data)} structures lie about "
                 f"{np.median(np.abs(residuals[apart])):.2g} eV/atom apart from the others, such as "
-                f"{listing((data[k].where for k in fewer[:3]))}. Keep one level, or pass --energy-key none."
+                f"{listing(data[k].where for k in fewer[:3])}. Keep one level, or pass --energy-key none."
             )
     return ""

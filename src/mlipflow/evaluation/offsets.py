@@ -16,7 +16,9 @@ def has_spare_structures(shares: np.ndarray) -> bool:
     return len(shares) >= 2 * np.linalg.matrix_rank(shares.T @ shares) + 5
 
 
-def off_composition(shares: np.ndarray, values: np.ndarray, use: np.ndarray | None = None, rounds: int = 8) -> np.ndarray:
+def off_composition(
+    shares: np.ndarray, values: np.ndarray, use: np.ndarray | None = None, rounds: int = 8
+) -> np.ndarray:
     """Residuals of a fit of least absolute deviations on the rows in `use`; with one round, of least squares."""
     base = np.ones(len(values)) if use is None else use + 1e-9  # the other rows still fix elements that only they have
     weights, residuals = base, values

@@ -26,7 +26,7 @@ def device_name(device: torch.device) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's tensors back to the kernel: faulting them in again costs a quarter of a step."""
+    """Stop glibc from handing each step's tensors back to the kernel; faulting them in again is slow."""
     if platform.libc_ver()[0] == "glibc":
         libc, m_trim_threshold, m_mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(m_mmap_threshold, 1 << 30)

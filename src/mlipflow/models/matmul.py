@@ -22,7 +22,7 @@ class _Matmul(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         a, b = ctx.saved_tensors
         # `needs_input_grad` doesn't know that the pass for forces wants no gradient of a weight; the engine does.
-        for_a, for_b = (node and torch._C._will_engine_execute_node(node) for node, _ in ctx.next_functions)  # type: ignore[attr-defined]
+        for_a, for_b = (node and torch._C._will_engine_execute_node(node) for node, _ in ctx.next_functions)
         return matmul(grad, b.T) if for_a else None, matmul(a.T, grad) if for_b else None
 
 

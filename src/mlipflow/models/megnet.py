@@ -29,22 +29,22 @@ class Counts:
 
 
 class Members(NamedTuple):
-    """Weighted rows that each belong to one of `count` groups."""
+    """Weighted rows that each belong to one of a number of groups."""
 
     group: Tensor
     weight: Tensor
-    count: int
+    groups: int
 
     def mean(self, rows: Tensor) -> Tensor:
-        total = sum_by(self.weight, self.group, self.count).clamp(min=1)
-        return sum_by(rows * self.weight, self.group, self.count) / total
+        total = sum_by(self.weight, self.group, self.groups).clamp(min=1)
+        return sum_by(rows * self.weight, self.group, self.groups) / total
 
     def set2set(self, rows: Tensor, lstm: torch.nn.LSTM, steps: int) -> Tensor:
-        query, memory = rows.new_zeros(self.count, 2 * rows.shape[1]), None
+        query, memory = rows.new_zeros(self.groups, 2 * rows.shape[1]), None
         for _ in range(steps):
             asked, memory = lstm(query[None], memory)
             scores = (rows * asked[0].index_select(0, self.group)).sum(1, keepdim=True)
-            tops = scores.new_zeros(self.count, 1)
+            tops = scores.new_zeros(self.groups, 1)
             tops.scatter_reduce_(0, self.group[:, None], scores.detach(), "amax", include_self=False)
             attention = self._replace(weight=(scores - tops[self.group]).exp() * self.weight)
             query = torch.cat([asked[0], attention.mean(rows)], 1)

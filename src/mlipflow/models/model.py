@@ -47,7 +47,9 @@ class Model:
             outputs = network(to_device(network.pack(graphs), network.device), derivatives)
         energy = _array(outputs.energy) + [self.references[frame.numbers].sum() for frame in frames]
         if outputs.forces is None or outputs.stress is None:
-            return Predictions(energy, np.full((sum(map(len, frames)), 3), np.nan), np.full((len(frames), 3, 3), np.nan))
+            return Predictions(
+                energy, np.full((sum(map(len, frames)), 3), np.nan), np.full((len(frames), 3, 3), np.nan)
+            )
         stress = _array(outputs.stress)
         stress[[not graph.volume for graph in graphs]] = np.nan
         return Predictions(energy, _array(outputs.forces), stress)
@@ -59,7 +61,7 @@ class Model:
 
     def unseen_message(self, elements: list[str]) -> str:
         if self.formation:
-            return f"The model was trained on no structure with {listing(elements)}, so it has no formation energy for one."
+            return f"The model was trained on no structure with {listing(elements)}, so it gives no number for one."
         return (
             f"The model was trained on no structure with {listing(elements)}. Energies with these elements may be on "
             "another scale, and forces may be poor."

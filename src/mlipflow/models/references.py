@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlipflow.data.dataset import Dataset
-from mlipflow.data.elements import NUMBERS
+from mlipflow.data.elements import NUMBERS, SYMBOLS
 
 PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.5)
 MANY_ELEMENTS = 8
@@ -15,32 +15,42 @@ def with_atom_energies(references: np.ndarray, atom_energies: dict[str, float]) 
     return changed
 
 
-def fit_shift(data: Dataset, predicted: np.ndarray) -> np.ndarray:
-    """What to add to a model's references so that its `predicted` energies best fit the labels."""
+def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0) -> np.ndarray:
+    """What to add to a model's references so that its `predicted` energies best fit the labels.
+
+    It is a ridge regression on energies per atom, whose penalty is `caution` times that with the lowest leave-one-out
+    error. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from their
+    neighbours in the periodic table, which also reaches those that the data lacks.
+    """
     labelled = np.flatnonzero(data.has("energy"))
+    if not len(labelled):
+        return np.zeros(len(SYMBOLS))
     natoms = data.natoms[labelled]
     shares = data.composition[labelled].toarray() / natoms[:, None]
-    return ridge(shares, (data.rows["energy"] - predicted)[labelled] / natoms)
+    prior = np.linalg.cholesky(_likeness()) if shares.any(0).sum() >= MANY_ELEMENTS else np.eye(len(SYMBOLS))
+    return prior @ _ridge(shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms, caution)
 
 
-def ridge(shares: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Energies per element from energies per atom, by ridge regression with the penalty chosen by leave-one-out error.
+def _likeness() -> np.ndarray:
+    """The prior covariance of the elements' shifts: a large common part, and one that fades across the table."""
+    ends, numbers = np.array([0, 2, 10, 18, 36, 54, 86, 118]), np.arange(len(SYMBOLS))
+    period = np.searchsorted(ends, numbers).clip(1)
+    from_left, from_right = numbers - ends[period - 1], ends[period] - numbers
+    group = np.where((from_left <= 2) & (from_right > 0), from_left, np.maximum(18 - from_right, 3))
+    f_electrons = np.where((period >= 6) & (group == 3), from_left - 3, 0)
+    places = np.column_stack([group / 4, period / 4, f_electrons / 8])
+    return 100 + np.exp(-np.abs(places[:, None] - places).sum(2)) + 1e-6 * np.eye(len(places))
 
-    What the compositions can't determine stays at 0. Where there are many elements, a shift common to all of them is
-    nearly free, and so reaches the elements that the data lacks.
-    """
-    if not len(residuals):
-        return np.zeros(shares.shape[1])
-    common = 10.0 if shares.any(0).sum() >= MANY_ELEMENTS else 0.0
-    u, s, vt = np.linalg.svd(np.column_stack([shares, np.full(len(shares), common)]), full_matrices=False)
+
+def _ridge(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:
+    u, s, vt = np.linalg.svd(features, full_matrices=False)
     s[s < 1e-9 * s.max()] = 0
-    projected, squares = u.T @ residuals, u**2
+    projected, squares = u.T @ targets, u**2
 
     def left_out_error(penalty: float) -> float:
         kept = s**2 / (s**2 + penalty)
-        return np.abs((residuals - u @ (kept * projected)) / np.maximum(1 - squares @ kept, 1e-12)).mean()
+        return np.abs((targets - u @ (kept * projected)) / np.maximum(1 - squares @ kept, 1e-12)).mean()
 
     errors = np.array([left_out_error(penalty) for penalty in PENALTIES])
-    penalty = PENALTIES[np.argmax(errors <= 1.001 * errors.min())]  # the weakest of equals, as with one structure
-    weights = vt.T @ (s / (s**2 + penalty) * projected)
-    return weights[:-1] + common * weights[-1]
+    penalty = PENALTIES[np.argmax(errors <= 1.02 * errors.min())]  # the weakest of near equals
+    return vt.T @ (s / (s**2 + caution * penalty) * projected)

@@ -10,7 +10,7 @@ from mlipflow.models.network import Network
 from mlipflow.models.stock import RepulsiveNetwork
 from mlipflow.models.tensornet.network import FastTensorNet
 
-# MatGL's tutorial models. This MEGNet has 100 Gaussians on 0 to 5 Å without a `bond_expansion`, which can't be reloaded.
+# MatGL's tutorial models. These arguments give 100 Gaussians on 0 to 5 Å; a `bond_expansion` couldn't be reloaded.
 PROPERTY_MODELS = {
     "megnet": (
         "MEGNet",
@@ -44,7 +44,9 @@ def with_random_weights(network: Network) -> Network:
 def with_radial_functions(network: Network, count: int) -> Network:
     """The same function from more smooth Bessel functions, whose weights start at 0. Other models stay as they are."""
     arguments = network.stock._init_args
-    smooth = isinstance(network, FastTensorNet) and arguments["rbf_type"] == "SphericalBessel" and arguments["use_smooth"]
+    smooth = (
+        isinstance(network, FastTensorNet) and arguments["rbf_type"] == "SphericalBessel" and arguments["use_smooth"]
+    )
     if not smooth or arguments["max_n"] >= count:
         return network
     wider = _rebuilt(network, {"max_n": count})

@@ -30,7 +30,9 @@ class Analysis:
             self.seeds.setdefault(case["name"], []).append(case)
             predicted = self.predictions(case)
             for key, metric in self.metrics.items():
-                self.sums.setdefault((case["name"], key), []).append(error_sums(self.test, predicted, metric).by(groups))
+                self.sums.setdefault((case["name"], key), []).append(
+                    error_sums(self.test, predicted, metric).by(groups)
+                )
 
     def predictions(self, case: Entry) -> Predictions:
         return Predictions.load(Path(case["predictions"], "test.npz"))
@@ -109,7 +111,7 @@ class Analysis:
                 own = atom_errors[test.atoms["number"] == number]
                 by_element[-1]["force_mae_mev_a"] = Sums(np.nan_to_num(own), np.isfinite(own)).mean()
         types, kind = np.unique(test.texts["config_type"], return_inverse=True)
-        commonest = np.sort(np.argsort(-np.bincount(kind), kind="stable")[:50]) if any(types) else []
+        commonest = np.sort(np.argsort(-np.bincount(kind), kind="stable")[: 50 * any(types)])
         # Each error counts relative to its own mean.
         badness = sum(each.total / np.maximum(each.terms, 1) / (each.mean() or 1) for each in sums.values())
         return {

@@ -30,7 +30,9 @@ def build_report(
     write_csv(folder / "split.csv", _split_rows(study))
     if left_out := read_json(Path(prepared, "left-out.json")):
         keys = ("path", "frame", "name", "reason")
-        write_csv(folder / "left-out.csv", [("file", "frame", "id", "reason"), *([e[k] for k in keys] for e in left_out)])
+        write_csv(
+            folder / "left-out.csv", [("file", "frame", "id", "reason"), *([e[k] for k in keys] for e in left_out)]
+        )
     draw_figures(folder, results, analysis)
     (folder / "report.html").write_text(render_page(results, folder), encoding="utf-8", errors="backslashreplace")
 
@@ -41,7 +43,9 @@ def build_report(
             models["models/best"] = models[folder_of(refit)] = refit, cases[best]
     for name, (case, scored) in models.items():
         shutil.copytree(case["model"], folder / name)
-        (folder / name / "README.md").write_text(card(results, case, scored), encoding="utf-8", errors="backslashreplace")
+        (folder / name / "README.md").write_text(
+            card(results, case, scored), encoding="utf-8", errors="backslashreplace"
+        )
     return {}
 
 

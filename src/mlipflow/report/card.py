@@ -19,7 +19,9 @@ def card(results: Entry, case: Entry, scored: Entry) -> str:
     origin = "random weights" if case["kind"] == "scratch" else results["foundation"]
     facts = {
         "Predicts": "formation energies" if is_formation(results) else "energies, forces and stress",
-        "Level of theory": results["data"]["level_of_theory"] if case.get("references") != "foundation" else "the foundation's",
+        "Level of theory": results["data"]["level_of_theory"]
+        if case.get("references") != "foundation"
+        else "the foundation's",
         "Origin": f"{origin}, trained on {case['n_train']} structures by mlipflow {results['versions']['mlipflow']}",
         "Elements trained on": ", ".join(case.get("elements", ["none; the network is the foundation's"])),
         f"Test errors (mean absolute, {scored['n_structures']} structures)": errors_of(scored, results),

@@ -24,7 +24,9 @@ def draw_figures(folder: Path, results: Entry, analysis: Analysis) -> None:
     if any("curve" in case for case in results["cases"]):
         learning_curves(results, analysis).savefig(folder / "learning-curves.png", dpi=130)
     if best := results["best"]:
-        parity(analysis, analysis.seeds[best["name"]], results["cases"][best["case"]]).savefig(folder / "parity.png", dpi=130)
+        parity(analysis, analysis.seeds[best["name"]], results["cases"][best["case"]]).savefig(
+            folder / "parity.png", dpi=130
+        )
 
 
 def _panels(analysis: Analysis) -> tuple[Figure, list[Any]]:
@@ -49,7 +51,9 @@ def _logarithmic(axis: Any) -> None:
 def _legend(figure: Figure, axis: Any) -> None:
     handles, labels = axis.get_legend_handles_labels()
     unique = dict(zip(labels, handles, strict=True))
-    figure.legend(unique.values(), unique, loc="outside lower center", ncols=int(figure.get_figwidth() // 2.2), frameon=False)
+    figure.legend(
+        unique.values(), unique, loc="outside lower center", ncols=int(figure.get_figwidth() // 2.2), frameon=False
+    )
 
 
 def _series(case: Entry) -> str:
@@ -65,7 +69,9 @@ def error_against_size(results: Entry, analysis: Analysis) -> Figure:
             points = [(m["n_train"], m[key]) for m in trained if _series(m) == series and m[key]["mean"] is not None]
             sizes, means = [size for size, _ in points], np.array([error["mean"] for _, error in points])
             bounds = np.array([error["interval"] or [error["mean"]] * 2 for _, error in points]).reshape(-1, 2)
-            axis.errorbar(sizes, means, np.abs(bounds.T - means), marker="o", capsize=3, color=COLOURS[series], label=series)
+            axis.errorbar(
+                sizes, means, np.abs(bounds.T - means), marker="o", capsize=3, color=COLOURS[series], label=series
+            )
         # The foundation's own references only measure the gap between functionals, and would flatten the rest.
         for mean, style in zip(reversed(zero_shot[1:] or zero_shot), ("--", ":"), strict=False):
             axis.axhline(mean[key]["mean"] or np.nan, color=GREY, linestyle=style, label=mean["name"])
@@ -89,7 +95,9 @@ def learning_curves(results: Entry, analysis: Analysis) -> Figure:
         for case in cases:
             shade = 0.25 + 0.75 * (sizes.index(case["n_train"]) + 1) / len(sizes)
             style = {"color": COLOURS[_series(case)], "alpha": shade, "linewidth": 0.6 + shade}
-            val, train = ([row.get(f"{s}_{metric.label}", np.nan) * factor for row in case["curve"]] for s in ("val", "train"))
+            val, train = (
+                [row.get(f"{s}_{metric.label}", np.nan) * factor for row in case["curve"]] for s in ("val", "train")
+            )
             axis.plot(val, label=case["name"], **style)
             if case["n_train"] == sizes[-1]:
                 axis.plot(train, linestyle=":", label=f"{case['name']} (training)", **style)
@@ -108,7 +116,9 @@ def parity(analysis: Analysis, seeds: list[Entry], best: Entry) -> Figure:
         # The worst points are always drawn; the rest are thinned.
         worst_first = np.argsort(-np.abs(label - value))
         shown = np.r_[worst_first[:200], worst_first[200 :: len(label) // MOST_POINTS + 1]]
-        axis.scatter(label[shown] * factor, value[shown] * factor, s=7, alpha=0.5, linewidths=0, color=COLOURS["fine-tuned"])
+        axis.scatter(
+            label[shown] * factor, value[shown] * factor, s=7, alpha=0.5, linewidths=0, color=COLOURS["fine-tuned"]
+        )
         axis.axline((label.mean() * factor,) * 2, slope=1, color=GREY, linewidth=0.8)
         axis.set(xlabel=f"{metric.title}, label ({unit})", ylabel=f"Predicted ({unit})")
     figure.suptitle(f"{best['name']}, on the test set", fontsize="medium")

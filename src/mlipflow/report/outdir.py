@@ -30,7 +30,9 @@ def check_outdir(outdir: Path, inputs: Sequence[str]) -> None:
     """Refuse before any work is done, not after."""
     nearest = next(path for path in (outdir, *outdir.parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UserError(f"Can't write results to {outdir}: {nearest} is not a writable folder. Choose another --outdir.")
+        raise UserError(
+            f"Can't write results to {outdir}: {nearest} is not a writable folder. Choose another --outdir."
+        )
     if not (outdir / MANIFEST).exists() and (taken := [name for name in OURS if os.path.lexists(outdir / name)]):
         raise UserError(f"{outdir} has {listing(taken)}, which mlipflow didn't write. Choose another --outdir.")
     if inside := [name for name in inputs if Path(name).resolve().is_relative_to(outdir.resolve() / "models")]:
@@ -38,13 +40,17 @@ def check_outdir(outdir: Path, inputs: Sequence[str]) -> None:
 
 
 def publish(output: Path, outdir: Path, texts: dict[str, str]) -> Path | None:
-    """Copy `output` and write `texts`. If that would replace anything, move the earlier results aside, and say where."""
+    """Copy `output` and write `texts`. Earlier results that differ are moved aside; returns where to."""
     outdir.mkdir(parents=True, exist_ok=True)
     with FileLock(home() / "steps" / f".outdir-{hash_value(outdir.resolve())[:20]}.lock"):
         check_outdir(outdir, [])
         sources = {str(path.relative_to(output)): path for path in output.rglob("*") if path.is_file()}
-        same = all(hash_path(outdir / name) == hash_path(path) for name, path in sources.items() if (outdir / name).exists())
-        same &= all((outdir / name).read_bytes() == text.encode() for name, text in texts.items() if (outdir / name).exists())
+        same = all(
+            hash_path(outdir / name) == hash_path(path) for name, path in sources.items() if (outdir / name).exists()
+        )
+        same &= all(
+            (outdir / name).read_bytes() == text.encode() for name, text in texts.items() if (outdir / name).exists()
+        )
         earlier = read_json(outdir / MANIFEST) if (outdir / MANIFEST).exists() else []
         same &= not any((outdir / name).exists() for name in set(earlier) - {*sources, *texts})
         moved = None if same else _move_aside(outdir)

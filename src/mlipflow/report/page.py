@@ -10,6 +10,10 @@ from mlipflow.report import tables, words
 
 
 def render_page(results: dict[str, Any], figures: Path) -> str:
-    environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
+    )
     images = {path.stem: base64.b64encode(path.read_bytes()).decode() for path in figures.glob("*.png")}
-    return environment.get_template("page.html.jinja").render(results=results, images=images, tables=tables, words=words)
+    return environment.get_template("page.html.jinja").render(
+        results=results, images=images, tables=tables, words=words
+    )

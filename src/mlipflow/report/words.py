@@ -40,7 +40,9 @@ def answer(results: Entry) -> list[str]:
         f"{bounds}): {errors_of(case, results)}.",
     ]
     if refit := refitted(results):
-        lines.append(f"It was then trained again on all {refit['n_train']} structures. The errors are from before that refit.")
+        lines.append(
+            f"It was then trained again on all {refit['n_train']} structures. The errors are from before that refit."
+        )
     return lines
 
 
@@ -63,9 +65,8 @@ def cautions(results: Entry) -> list[str]:
                 f"“{case['name']}” overfits: {number(errors['train'])} eV/atom in training against "
                 f"{number(errors['val'])} in validation. More data will help more than more epochs."
             )
-    if results["best"] and not is_formation(results):
-        if failed := [name for name, passed, _ in _checks(_checked(results)) if passed is False]:
-            lines.append(f"The recommended model fails a physical check: {'; '.join(failed).lower()}. See the report.")
+    if failed := [name for name, outcome, _ in checks_table(results) if outcome.startswith("FAILED")]:
+        lines.append(f"The recommended model fails a physical check: {'; '.join(failed).lower()}. See the report.")
     return list(dict.fromkeys(lines))
 
 
@@ -78,7 +79,9 @@ def comparisons(results: Entry) -> Iterator[str]:
                 size = with_interval(abs(pair[key]["difference"]), sorted(map(abs, pair[key]["interval"])))
                 parts.append(f"the {title} error is really {verdict}, by {size} {metric.unit}")
             else:
-                parts.append(f"the {title} difference is {'within noise' if verdict == 'noise' else 'from too few groups to judge'}")
+                parts.append(
+                    f"the {title} difference " + ("is within noise" if verdict == "noise" else "can't be judged")
+                )
         yield f"“{pair['case']}” against “{pair['against']}”: {'; '.join(parts)}."
 
 
@@ -86,11 +89,11 @@ def doubling(results: Entry) -> Iterator[str]:
     for trend in results["doubling"]:
         found = [(metric, trend[key]) for key, metric in metrics_of(results).items() if trend.get(key)]
         if not found:
-            yield f"Beyond “{trend['case']}”: too few points to tell. That takes three sizes, and five test groups."
+            yield f"Beyond “{trend['case']}”: too few points to tell. That takes three sizes and five test groups."
             continue
         changes = (
-            f"{metric.title.lower()} from {number(e['now'])} to {with_interval(e['estimate'], e['interval'])} {metric.unit}"
-            for metric, e in found
+            f"{m.title.lower()} from {number(e['now'])} to {with_interval(e['estimate'], e['interval'])} {m.unit}"
+            for m, e in found
         )
         yield f"Doubling “{trend['case']}” to {found[0][1]['n_train']} structures should take {'; '.join(changes)}."
 
@@ -98,7 +101,7 @@ def doubling(results: Entry) -> Iterator[str]:
 def checks_table(results: Entry) -> Table:
     if not results["best"] or is_formation(results):
         return []
-    zero_shot = next((case for case in results["cases"] if case["kind"] == "zero-shot"), {})
+    zero_shot: Entry = next((case for case in results["cases"] if case["kind"] == "zero-shot"), {})
     columns = (_checks(_checked(results)), _checks(zero_shot | {"checks": results["foundation_checks"]}))
     marks = {True: "passed: ", False: "FAILED: ", None: ""}
     rows = [[row[0][0], *(marks[passed] + text for _, passed, text in row)] for row in zip(*columns, strict=True)]
@@ -115,7 +118,11 @@ def _checks(case: Entry) -> list[tuple[str, bool | None, str]]:
     repelling = f"{pairs['pairs'] - len(pairs['failed'])} of {pairs['pairs']} pairs"
     outcome = "collapsed" if md["collapsed"] else f"energy within {number(md['drift_mev_atom'])} meV/atom"
     return [
-        ("Repulsion at short range", pairs["passed"], repelling + (f"; not {listing(pairs['failed'], 5)}" if pairs["failed"] else "")),
+        (
+            "Repulsion at short range",
+            pairs["passed"],
+            repelling + (f"; not {listing(pairs['failed'], 5)}" if pairs["failed"] else ""),
+        ),
         ("Forces not soft", None if slope is None else slope > SOFT, ABSENT if slope is None else f"slope {slope:.3f}"),
         ("Short MD", md["passed"], f"{outcome} in {md['time_fs']:g} fs from {md['temperature_k']:g} K"),
     ]

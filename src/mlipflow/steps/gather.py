@@ -44,7 +44,9 @@ def gather(spec: dict[str, Any]) -> Gathered:
         if names := spec["inputs"].get(key):
             labels = "none" if role == REPLAY else "formation" if spec["formation"] else "potential"
             grouped = reading if role == OPEN else reading.model_copy(update={"group_key": None})
-            parts[role] = collect(names, Wanted(grouped, labels), Selection(**spec["selection"]) if role == OPEN else None)
+            parts[role] = collect(
+                names, Wanted(grouped, labels), Selection(**spec["selection"]) if role == OPEN else None
+            )
             refuse_faults(parts[role], names, reading)
     own = [part for role, part in parts.items() if role != REPLAY]
     if not reading.mix_settings and (clashes := theory.conflicts(s for part in own for s in part.data.sources)):
@@ -83,14 +85,21 @@ def divide(gathered: Gathered, spec: dict[str, Any], remembered: np.ndarray) -> 
         side[known] = GAP
         if spec["inputs"].get("test_data") and not (side == TEST).any():
             raise UserError("The foundation was trained on all of --test-data. Give structures that it has not seen.")
-    for kept, losers, name in ((TEST, (OPEN, VAL), "test"), (OTHER, (OPEN, VAL), "other"), (VAL, (OPEN,), "validation")):
-        if (twins := np.isin(side, losers) & np.isin(prints, prints[side == kept])).any():
+    for winner, losers, name in (
+        (TEST, (OPEN, VAL), "test"),
+        (OTHER, (OPEN, VAL), "other"),
+        (VAL, (OPEN,), "validation"),
+    ):
+        if (twins := np.isin(side, losers) & np.isin(prints, prints[side == winner])).any():
             notes.append(f"{twins.sum()} structures are in the {name} set too, and were taken out of training.")
             side[twins] = GAP
     if not len(pool := np.flatnonzero(side == OPEN)):
         raise UserError("Every structure of --data is in the given test or validation set. Give separate data.")
 
-    shares = (0 if (side == VAL).any() else settings.val_fraction, 0 if (side == TEST).any() else settings.test_fraction)
+    shares = (
+        0 if (side == VAL).any() else settings.val_fraction,
+        0 if (side == TEST).any() else settings.test_fraction,
+    )
     method = "named" if spec["reading"]["group_key"] and settings.split == "grouped" else settings.split
     result = split(data.take(pool), shares, spec["selection"]["split_seed"], seen[pool], method)
     groups = np.full(len(data), -1)

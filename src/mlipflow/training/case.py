@@ -14,6 +14,9 @@ from mlipflow.training.batches import Examples, Steps
 from mlipflow.training.loop import Fit, History, validate
 from mlipflow.training.recipes import Recipe
 
+# References that fit the training energies as well as they can take over what the network would learn better.
+CAUTION = 6.0
+
 
 @dataclass
 class Case:
@@ -32,7 +35,7 @@ class Case:
         model = replace(foundation, network=with_random_weights(network) if scratch else network)
         if self.recipe.references != "foundation":
             model.references = with_atom_energies(model.references, atom_energies)
-        return self._refitted(model) if self.recipe.references == "fitted" else model
+        return self._refitted(model, CAUTION) if self.recipe.references == "fitted" else model
 
     def fit(
         self,
@@ -54,9 +57,9 @@ class Case:
             model.references = min(candidates, key=self._validation_error).references
         return history
 
-    def _refitted(self, model: Model) -> Model:
+    def _refitted(self, model: Model, caution: float = 1.0) -> Model:
         predicted = model.predict(self.train, derivatives=False).energy
-        return replace(model, references=model.references + fit_shift(self.train, predicted))
+        return replace(model, references=model.references + fit_shift(self.train, predicted, caution))
 
     def _validation_error(self, model: Model) -> float:
         return float(validate(Examples(self.val or self.train, model), self.recipe, derivatives=False)[1])

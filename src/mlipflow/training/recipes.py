@@ -1,7 +1,7 @@
 """The two recipes. `docs/recipes.md` has the measurements behind the default one."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mlipflow.study import BaseStudy, Tuning
 
@@ -17,7 +17,7 @@ class Recipe:
     optimizer: str = "soap"
     loss: str = "l1"
     huber_delta: float = 1.0
-    energy_weight: float = 2.0
+    energy_weight: float = 1.0
     force_weight: float = 1.0
     stress_weight: float = 0.1
     schedule: str = "linear"  # warm-up and linear decay, each step; or "cosine", each epoch
@@ -50,7 +50,7 @@ RECIPES = {
     ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(lr=1e-3),
+    ("default", False, "fine-tuned"): Recipe(lr=3e-4),
     ("default", False, "scratch"): Recipe(lr=3e-3),
     ("default", True, "fine-tuned"): Recipe(lr=1e-3, batch_atoms=1000),
     ("default", True, "scratch"): Recipe(lr=3e-3, batch_atoms=2000),
@@ -58,7 +58,9 @@ RECIPES = {
 
 
 def recipe_for(study: BaseStudy, kind: str) -> Recipe:
-    changes = study.only(Tuning) | {"lr": study.lr_finetune if kind == "fine-tuned" else study.lr_scratch}
+    changes: dict[str, Any] = study.only(Tuning) | {
+        "lr": study.lr_finetune if kind == "fine-tuned" else study.lr_scratch
+    }
     return replace(RECIPES[study.recipe, study.formation, kind], **{k: v for k, v in changes.items() if v is not None})
 
 

@@ -42,7 +42,9 @@ def read_input(item: Input, wanted: Wanted) -> Iterator[Frame | LeftOut]:
     except UnicodeError as error:
         raise UserError(f"{item.path} is not UTF-8 text. Save it as UTF-8.") from error
     except Exception as error:  # the parsing libraries raise every kind
-        reason = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        raise UserError(f"Can't read {item.path} as {item.format}, at frame {count}: {reason}. Mend the file.") from error
+        reason = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+        raise UserError(
+            f"Can't read {item.path} as {item.format}, at frame {count}: {reason}. Mend the file."
+        ) from error
     if not count:
         raise UserError(f"{item.path} holds no structures. Remove it from the data, or replace it.")

@@ -12,24 +12,29 @@ from mlipflow.data.readers.labels import Wanted
 from mlipflow.data.readers.vasp import UNCONVERGED, from_results
 from mlipflow.data.text import lines_of
 
+ENERGY = re.compile(r"^!+\s+total energy", re.MULTILINE)
+
 
 def read_espresso(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
-    text = "".join(lines_of(path))
-    finished = "JOB DONE" in text[-2000:]
-    if not finished:  # keep the steps that were followed by another
-        text = text[: max(text.rfind("ATOMIC_POSITIONS"), 0)]
+    steps = re.split(r"(?=ATOMIC_POSITIONS|Program PWSCF)", "".join(lines_of(path)))
+    finished = "JOB DONE" in steps[-1]
+    steps = [_last_energy_only(step) for step in steps[: None if finished else -1]]
+    computed = [step for step in steps if ENERGY.search(step) or "convergence NOT achieved" in step]
+    parsed = read_espresso_out(io.StringIO("".join(steps)), slice(None))
+    results = (atoms for atoms in parsed if atoms.calc.results.get("energy") is not None)
     keys = {"energy": "! total energy", "forces": "Forces acting on atoms", "stress": "total stress"}
     source = Source(str(path), "Quantum ESPRESSO", keys)
-    # How each SCF cycle that printed an energy ended; an unconverged one prints it only if the run goes on.
-    cycles = re.split(r"^!+\s+total energy", text, flags=re.MULTILINE)[1:]
-    ends = [match[1] for cycle in cycles if (match := re.search(r"convergence (has been|NOT) achieved", cycle))]
-    index = 0
-    for atoms in read_espresso_out(io.StringIO(text), slice(None)) if cycles else ():
-        if atoms.calc.results.get("energy") is not None:
-            failed = ends[index : index + 1] == ["NOT"]
-            yield LeftOut(str(path), index, UNCONVERGED) if failed else from_results(atoms, source, index, wanted)
-            index += 1
-    for extra in range(text.count("convergence NOT achieved") - ends.count("NOT")):
-        yield LeftOut(str(path), index + extra, UNCONVERGED)
+    for index, step in enumerate(computed):
+        atoms = next(results) if ENERGY.search(step) else None
+        if "convergence NOT achieved" in step:
+            yield LeftOut(str(path), index, UNCONVERGED)
+        else:
+            yield from_results(atoms, source, index, wanted)
     if not finished:
         raise EOFError("it has no 'JOB DONE'")
+
+
+def _last_energy_only(step: str) -> str:
+    """Some versions mark every SCF iteration's energy, and hybrids every outer loop's; ASE takes the first."""
+    *earlier, last = ENERGY.split(step)
+    return "     total energy".join(earlier) + "!    total energy" + last if earlier else step

@@ -123,7 +123,9 @@ def _parse_vasprun(path: Path, strict: bool) -> Any:
 
 def _vasprun_frame(step: dict[str, Any], pressure: float, source: Source, index: int, wanted: Wanted) -> Frame:
     crystal = step["structure"]
-    frame = Frame(np.array(crystal.atomic_numbers), crystal.cart_coords, crystal.lattice.matrix.copy(), np.ones(3, bool))
+    frame = Frame(
+        np.array(crystal.atomic_numbers), crystal.cart_coords, crystal.lattice.matrix.copy(), np.ones(3, bool)
+    )
     energy = step["e_fr_energy"] - pressure * units.STRESS["kbar"] * frame.volume  # vasprun.xml holds the enthalpy
     return _labelled(frame, {**step, "energy": energy}, VASP_STRESS, source, index, wanted)
 
@@ -140,7 +142,9 @@ def _labelled(
 ) -> Frame:
     frame.source, frame.index, frame.group = source, index, f"run={source.path}"
     if wanted.labels == "potential":
-        given = {k: v for k, v in results.items() if getattr(wanted.reading, f"{k}_key", "none") != "none" and v is not None}
+        given = {
+            k: v for k, v in results.items() if getattr(wanted.reading, f"{k}_key", "none") != "none" and v is not None
+        }
         frame.energy = given.get("energy")
         frame.forces = np.array(given["forces"], float) if "forces" in given else None
         frame.stress = to_stress(np.array(given["stress"], float), *stress, frame.volume) if "stress" in given else None

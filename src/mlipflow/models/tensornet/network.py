@@ -62,7 +62,10 @@ class FastTensorNet(Network):
             torch.from_numpy(pair),
             padded(len(keys)),
             plan(*np.divmod(keys, len(types)), size),
-            *map(torch.from_numpy, (i * slots + slot[j], j * slots + slot[i], slot_types[owner[rows]], types[rows])),
+            slot_at_i=torch.from_numpy(i * slots + slot[j]),
+            slot_at_j=torch.from_numpy(j * slots + slot[i]),
+            slot_types=torch.from_numpy(slot_types[owner[rows]]),
+            types=torch.from_numpy(types[rows]),
             start=start_below(shortest, self.cutoff),
         )
         return batch

@@ -1,0 +1,84 @@
+"""Studies that are killed, fail in part, or come with their own sets."""
+
+import signal
+import subprocess
+
+import ase.io
+import pytest
+import torch
+from helpers import ERRORS, User, errors_of, finished, wait_for
+
+from mlipflow import demo
+
+
+def test_a_killed_run_resumes_and_two_runs_share_a_cache(tmp_path):
+    (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
+    killed, twins = User(tmp_path / "a"), User(tmp_path / "b")
+    flags = [*killed.small_study(), "--cases", "fine-tuned", "--fractions", 1, "--epochs", 120, "--float-bits", 64]
+    process = killed.start("finetune", *flags)
+    wait_for(lambda: killed.steps("model-*/checkpoint.pt"))
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    (checkpoint,) = killed.steps("model-*/checkpoint.pt")
+    state = torch.load(checkpoint)
+    curve = state["history"]["curve"]
+    state["history"]["seconds"] += 1000  # a mark that shows in the results only if the run went on from here
+    wait_for(lambda: not subprocess.run(["pgrep", "-f", f"mlipflow.steps {killed.folder}"], capture_output=True).stdout)
+    torch.save(state, checkpoint)
+    killed.run("finetune", *flags)
+    assert 1 < len(curve) < 120 and killed.results()["cases"][0]["train_seconds"] > 1000
+
+    for run in [twins.start("finetune", *flags, "--outdir", name) for name in ("one", "two")]:
+        finished(run)
+    assert len(twins.trained()) == 1 and killed.results()["float_bits"] == 64
+    for name in ("one", "two"):
+        assert errors_of(twins.results(name)) == pytest.approx(errors_of(killed.results()), rel=1e-6)
+
+
+def test_a_failed_case_loses_no_other(user):
+    flags = [*user.small_study(), "--fractions", 1, "--epochs", 2, "--lr-scratch", 1e15, "--recipe", "reference"]
+    assert "scratch, 100%, seed 42: Training diverged" in user.run("finetune", *flags, ok=False).stderr
+
+    process = user.start("finetune", *user.small_study(), "--fractions", 1, "--epochs", 2, "--jobs", 1)
+    finding = ["pgrep", "-f", f"mlipflow.steps {user.folder}/home/steps/train"]
+    worker = wait_for(lambda: subprocess.run(finding, capture_output=True, text=True).stdout.split())
+    subprocess.run(["kill", "-KILL", worker[0]], check=True)
+    assert "fine-tuned, 100%, seed 42: The process was killed" in finished(process, ok=False).stderr
+    failed, other = user.results()["cases"][-2:]
+    assert "killed" in failed["error"] and failed[ERRORS[0]] is None and other[ERRORS[0]] > 0
+    assert "failed" in (user.folder / "mlipflow-results/report.html").read_text()
+
+
+def test_wrong_labels_stop_a_study_before_training(user):
+    flags = [*user.small_study(), "--gradients"]
+    assert "Pass --no-gradients" in user.run("finetune", *flags, ok=False).stderr and not user.trained()
+    (user.folder / "atoms.json").write_text('{"Li": -2.4, "O": -5}')
+    assert (
+        "no isolated-atom energy for N, F"
+        in user.run("finetune", *flags, "--atom-energies", "atoms.json", ok=False).stderr
+    )
+
+
+def test_own_test_set_other_chemistry_replay_and_seeds(user):
+    ase.io.write(user.folder / "test.extxyz", ase.io.read(demo.DATA, "35:50"))
+    ase.io.write(user.folder / "other.extxyz", ase.io.read(demo.OTHER, ":20"))
+    sets = ["--test-data", "test.extxyz", "--other-data", "other.extxyz", "--replay-data", demo.OTHER]
+    user.run(
+        "finetune",
+        *user.small_study(),
+        *sets,
+        "--cases",
+        "fine-tuned",
+        "--fractions",
+        0.5,
+        "--seeds",
+        1,
+        2,
+        "--epochs",
+        2,
+    )
+    results = user.results()
+    assert results["split"]["test"] == 15 and results["split"]["train"] + results["split"]["val"] == 35
+    assert (results["data"]["other"], results["data"]["replay"]) == (20, 40)
+    assert any("5 structures are in the test set too" in note for note in results["data"]["notes"])
+    assert results["means"][0][ERRORS[1]]["spread"] > 0 and results["cases"][0]["other"][ERRORS[1]] > 0
