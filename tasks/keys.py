@@ -15,7 +15,7 @@ CODE = {
     "prepare": (*_NUMBERS, "evaluation"),
     "train": _NUMBERS,
     "evaluate": ("evaluation", "units.py"),
-    "report": ("report", "evaluation", "models/references.py", "spreadsheet.py", "units.py"),
+    "report": ("report", "evaluation", "models/references.py", "models/periodic.py", "spreadsheet.py", "units.py"),
 }
 LIBRARIES = {
     "prepare": ("torch", "matgl", "ase", "pymatgen-core", "dpdata", "vesin"),

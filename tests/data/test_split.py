@@ -15,7 +15,8 @@ from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import Frame
 from mlipflow.data.sampling import sample
-from mlipflow.data.split import TEST, TRAIN, VAL, independent_groups, split, subset
+from mlipflow.data.sides import TEST, TRAIN, VAL, subset
+from mlipflow.data.split import independent_groups, split
 from mlipflow.errors import UserError
 
 SHARES = (0.1, 0.2)

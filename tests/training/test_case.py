@@ -18,7 +18,7 @@ from mlipflow.training.objective import learning_rate, loss_and_errors
 from mlipflow.training.recipes import recipe_for
 
 REFERENCE = recipe_for(Study(recipe="reference"), "fine-tuned")
-DEFAULT = replace(recipe_for(Study(), "fine-tuned"), epochs=4, batch_size=4)
+DEFAULT = replace(recipe_for(Study(), "fine-tuned"), lr=3e-4, epochs=4, batch_size=4)
 
 
 @pytest.fixture(scope="module")

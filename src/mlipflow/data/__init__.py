@@ -1,1 +1,1 @@
-"""Reading, cleaning, storing and splitting structures. No module here imports torch."""
+"""Reading, cleaning, storing and splitting structures."""

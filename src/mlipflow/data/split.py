@@ -6,9 +6,9 @@ import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.families import components, correlation, equal, families, in_time_order
+from mlipflow.data.sides import GAP, OPEN, TEST, TRAIN, VAL
 from mlipflow.errors import UserError
 
-TRAIN, VAL, TEST, GAP, OTHER, REPLAY, OPEN = range(7)
 LARGE_FAMILY = 0.1  # of the data; a larger family is cut up, since it can't be held out whole
 SHORTEST_RUN = 12  # frames; a shorter series is a relaxation or a scan, and too short to measure
 GAP_TIMES = 2  # correlation times between two blocks
@@ -136,8 +136,3 @@ def independent_groups(data: Dataset) -> np.ndarray:
     for members in _large(result.groups):
         _cut(data, members, (0, 0), np.zeros(len(data), bool), result)
     return result.groups
-
-
-def subset(train: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """A share of the training set. For one seed, each smaller share lies within each larger one."""
-    return np.sort(np.random.default_rng(seed).permutation(train)[: max(round(fraction * len(train)), 1)])

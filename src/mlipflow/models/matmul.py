@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_ONEDNN = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+ONEDNN = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class _Matmul(torch.autograd.Function):
@@ -28,7 +28,7 @@ class _Matmul(torch.autograd.Function):
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`. oneDNN prepares a kernel for each new shape, so callers pad their rows with `padded`."""
-    if _ONEDNN and a.is_cpu and a.dtype == torch.float32 and a.numel() * b.shape[1] > 2_000_000:
+    if ONEDNN and a.is_cpu and a.dtype == torch.float32 and a.numel() * b.shape[1] > 2_000_000:
         return _Matmul.apply(a, b if b.is_contiguous() or b.T.is_contiguous() else b.contiguous())
     return a @ b
 

@@ -4,9 +4,11 @@ import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
+from mlipflow.models.periodic import likeness
 
 PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.5)
 MANY_ELEMENTS = 8
+COMMON = 100.0  # prior variance of a shift shared by all elements, relative to that of their own
 
 
 def with_atom_energies(references: np.ndarray, atom_energies: dict[str, float]) -> np.ndarray:
@@ -27,19 +29,8 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0) -> np.
         return np.zeros(len(SYMBOLS))
     natoms = data.natoms[labelled]
     shares = data.composition[labelled].toarray() / natoms[:, None]
-    prior = np.linalg.cholesky(_likeness()) if shares.any(0).sum() >= MANY_ELEMENTS else np.eye(len(SYMBOLS))
+    prior = np.linalg.cholesky(COMMON + likeness()) if shares.any(0).sum() >= MANY_ELEMENTS else np.eye(len(SYMBOLS))
     return prior @ _ridge(shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms, caution)
-
-
-def _likeness() -> np.ndarray:
-    """The prior covariance of the elements' shifts: a large common part, and one that fades across the table."""
-    ends, numbers = np.array([0, 2, 10, 18, 36, 54, 86, 118]), np.arange(len(SYMBOLS))
-    period = np.searchsorted(ends, numbers).clip(1)
-    from_left, from_right = numbers - ends[period - 1], ends[period] - numbers
-    group = np.where((from_left <= 2) & (from_right > 0), from_left, np.maximum(18 - from_right, 3))
-    f_electrons = np.where((period >= 6) & (group == 3), from_left - 3, 0)
-    places = np.column_stack([group / 4, period / 4, f_electrons / 8])
-    return 100 + np.exp(-np.abs(places[:, None] - places).sum(2)) + 1e-6 * np.eye(len(places))
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:

@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
-from mlipflow.data.elements import SYMBOLS
+from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.models.io import build, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.network import Network
+from mlipflow.models.periodic import likeness
 from mlipflow.models.stock import RepulsiveNetwork
 from mlipflow.models.tensornet.network import FastTensorNet
 
@@ -39,6 +40,15 @@ def property_model(architecture: str, targets: np.ndarray, dtype: torch.dtype, d
 def with_random_weights(network: Network) -> Network:
     """The same architecture, elements, cutoff and scaling."""
     return _rebuilt(network, {})
+
+
+def start_elements_alike(network: Network) -> None:
+    """Correlate random element embeddings across the periodic table, so that rare elements learn from their neighbours."""
+    numbers = [NUMBERS[element] for element in network.elements]
+    mixing = torch.from_numpy(np.linalg.cholesky(likeness()[np.ix_(numbers, numbers)]))
+    for module in network.modules():
+        if isinstance(module, torch.nn.Embedding) and module.num_embeddings == len(numbers):
+            module.weight.data = mixing.to(module.weight) @ module.weight.data
 
 
 def with_radial_functions(network: Network, count: int) -> Network:

@@ -14,7 +14,8 @@ from mlipflow.data.families import families
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import Frame, LeftOut
 from mlipflow.data.readers.labels import Wanted
-from mlipflow.data.split import GAP, OPEN, OTHER, REPLAY, TEST, TRAIN, VAL, independent_groups, split
+from mlipflow.data.sides import GAP, OPEN, OTHER, REPLAY, TEST, TRAIN, VAL
+from mlipflow.data.split import independent_groups, split
 from mlipflow.errors import UserError, listing
 from mlipflow.steps.prepared import Prepared
 from mlipflow.study import Reading, Selection, Splitting

@@ -12,7 +12,7 @@ from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import Frame
 from mlipflow.data.predictions import Predictions
-from mlipflow.data.split import REPLAY
+from mlipflow.data.sides import REPLAY
 from mlipflow.data.theory import level_of_theory
 from mlipflow.errors import UserError
 from mlipflow.evaluation.label_check import check_labels

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mlipflow.data.dataset import Dataset
-from mlipflow.data.split import GAP, OTHER, REPLAY, TEST, TRAIN, VAL, subset
+from mlipflow.data.sides import GAP, OTHER, REPLAY, TEST, TRAIN, VAL, subset
 
 SIDES = {"train": TRAIN, "val": VAL, "test": TEST, "gap": GAP, "other": OTHER, "replay": REPLAY}
 

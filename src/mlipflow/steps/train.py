@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from filelock import FileLock
 
 from mlipflow.data.dataset import Dataset
@@ -17,7 +16,6 @@ from mlipflow.models.device import DTYPES
 from mlipflow.models.folder import seen_structures
 from mlipflow.models.io import save_model
 from mlipflow.models.model import FORMATION
-from mlipflow.models.starts import property_model
 from mlipflow.steps.prepared import Prepared
 from mlipflow.steps.protocol import CHECKPOINT, Reporter, finish, lock_file, result_of
 from mlipflow.steps.runtime import Runtime
@@ -56,9 +54,7 @@ def _train(
     if spec["architecture"] == "foundation":
         model = case.start(runtime.load(Path(spec["foundation"])), scratch, spec["atom_energies"])
     else:
-        torch.manual_seed(case.seed)
-        targets = train.rows["energy"] / train.natoms
-        model = property_model(spec["architecture"], targets, DTYPES[runtime.bits], runtime.device)
+        model = case.start_property_model(spec["architecture"], DTYPES[runtime.bits], runtime.device)
     model.about = {"target": FORMATION if spec["formation"] else "potential", "elements": train.elements}
 
     def progress(history: History, epochs: float) -> None:

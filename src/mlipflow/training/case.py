@@ -9,7 +9,7 @@ import torch
 from mlipflow.data.dataset import Dataset
 from mlipflow.models.model import Model
 from mlipflow.models.references import fit_shift, with_atom_energies
-from mlipflow.models.starts import with_radial_functions, with_random_weights
+from mlipflow.models.starts import property_model, start_elements_alike, with_radial_functions, with_random_weights
 from mlipflow.training.batches import Examples, Steps
 from mlipflow.training.loop import Fit, History, validate
 from mlipflow.training.recipes import Recipe
@@ -33,9 +33,18 @@ class Case:
         network = with_radial_functions(foundation.network, self.recipe.radial_functions)
         torch.manual_seed(self.seed)
         model = replace(foundation, network=with_random_weights(network) if scratch else network)
+        if scratch and self.recipe.elements_alike:
+            start_elements_alike(model.network)
         if self.recipe.references != "foundation":
             model.references = with_atom_energies(model.references, atom_energies)
         return self._refitted(model, CAUTION) if self.recipe.references == "fitted" else model
+
+    def start_property_model(self, architecture: str, dtype: torch.dtype, device: torch.device) -> Model:
+        torch.manual_seed(self.seed)
+        model = property_model(architecture, self.train.rows["energy"] / self.train.natoms, dtype, device)
+        if self.recipe.elements_alike:
+            start_elements_alike(model.network)
+        return model
 
     def fit(
         self,

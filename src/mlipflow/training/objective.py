@@ -40,7 +40,7 @@ def make_optimizer(parameters: Iterable[Tensor], recipe: Recipe) -> torch.optim.
         return torch.optim.Adam(parameters, lr=recipe.lr, fused=True)
     from pytorch_optimizer import SOAP
 
-    return SOAP(list(parameters), lr=recipe.lr, weight_decay=recipe.weight_decay)
+    return SOAP(list(parameters), lr=recipe.lr, weight_decay=0.0)
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:

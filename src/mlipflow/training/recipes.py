@@ -1,5 +1,6 @@
 """The two recipes. `docs/recipes.md` has the measurements behind the default one."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Recipe:
-    lr: float
-    epochs: int = 0  # 0: follow the data
+    """A setting that is 0 follows the data: see `sized`."""
+
+    lr: float = 0.0
+    epochs: int = 0
     batch_size: int = 0
+    batch_atoms: int = 150
     optimizer: str = "soap"
     loss: str = "l1"
     huber_delta: float = 1.0
@@ -23,11 +27,9 @@ class Recipe:
     schedule: str = "linear"  # warm-up and linear decay, each step; or "cosine", each epoch
     final_lr_fraction: float = 0.0
     clip: float | None = 1.0
-    weight_decay: float = 0.0
     references: str = "fitted"
-    radial_functions: int = 0  # give a foundation with fewer smooth Bessel functions this many
-    batch_atoms: int = 128
-    effort: float = 1.0  # multiplies the epochs that follow from the data
+    radial_functions: int = 0  # a foundation with fewer smooth Bessel functions gets this many
+    elements_alike: bool = False  # for random weights: start neighbouring elements' embeddings alike
 
 
 _REFERENCE = Recipe(
@@ -41,6 +43,7 @@ _REFERENCE = Recipe(
     final_lr_fraction=0.01,
     clip=None,
     references="atoms",
+    radial_functions=1,
 )
 _REFERENCE_EFORM = replace(_REFERENCE, lr=1e-3, epochs=200, batch_size=64, loss="mse", references="fitted")
 
@@ -50,11 +53,13 @@ RECIPES = {
     ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(lr=3e-4),
-    ("default", False, "scratch"): Recipe(lr=3e-3),
-    ("default", True, "fine-tuned"): Recipe(lr=1e-3, batch_atoms=1000),
-    ("default", True, "scratch"): Recipe(lr=3e-3, batch_atoms=2000),
+    ("default", False, "fine-tuned"): Recipe(),
+    ("default", False, "scratch"): Recipe(lr=2e-3, radial_functions=10, elements_alike=True),
+    ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, radial_functions=8),
+    ("default", True, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
 }
+FEWEST_STEPS = 150
+MOST_ATOM_PASSES = 3_000_000  # but never fewer than ten epochs
 
 
 def recipe_for(study: BaseStudy, kind: str) -> Recipe:
@@ -65,7 +70,19 @@ def recipe_for(study: BaseStudy, kind: str) -> Recipe:
 
 
 def sized(recipe: Recipe, train: "Dataset") -> Recipe:
-    """Settle the batch size and the epochs."""
+    """Settle what follows the data.
+
+    Few atoms of each of many elements are soon overfitted, and want a short, gentle run near the foundation. Many
+    atoms of a few elements keep gaining from longer and bolder training, and from more radial functions.
+    """
     atoms = len(train.atoms)
-    batch_size = recipe.batch_size or max(1, round(recipe.batch_atoms * len(train) / atoms))
-    return replace(recipe, batch_size=batch_size, epochs=recipe.epochs or round(30 * recipe.effort))
+    depth = min(max(atoms / len(train.elements) / 100, 1), 100)
+    batch_size = recipe.batch_size or math.ceil(min(recipe.batch_atoms / atoms, 1 / 4) * len(train) * depth**0.05)
+    epochs = min(32 * depth**0.3, max(MOST_ATOM_PASSES / atoms, 10))
+    return replace(
+        recipe,
+        lr=recipe.lr or 3e-4 * depth**0.27,
+        batch_size=batch_size,
+        epochs=recipe.epochs or round(max(epochs, FEWEST_STEPS / math.ceil(len(train) / batch_size))),
+        radial_functions=recipe.radial_functions or (10 if depth >= 5 else 1),
+    )

@@ -1,0 +1,71 @@
+"""The benchmark's input files."""
+
+import gzip
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase.build import bulk
+
+from mlipflow.data.collect import collect
+from mlipflow.data.frame import Frame
+from mlipflow.data.json_records import json_records
+from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.writers import write_extxyz
+from mlipflow.study import Selection
+
+POOL = "data/li-r2scan-standin/pool.jsonl.gz"
+
+
+@dataclass
+class Inputs:
+    shared: Path
+    folder: Path
+
+    def _read(self, name: str, **selection: Any) -> list[Frame]:
+        return list(collect([str(self.shared / name)], Wanted(), Selection(split_seed=7, **selection)).data)
+
+    def _written(self, name: str, frames: Any, formation: bool = False) -> Path:
+        write_extxyz(path := self.folder / f"{name}.extxyz", frames, formation)
+        return path
+
+    def standin(self, count: int) -> Path:
+        return self._written(f"standin-{count}", self._read(POOL, element="Li", max_atoms=64, limit=count))
+
+    def molybdenum(self, count: int) -> Path:
+        return self._written("mo", self._read("data/mlearn/Mo-train.extxyz.gz", limit=count))
+
+    def large_cells(self, count: int) -> Path:
+        """Rattled Li2O of 252 atoms. Only the labels' presence matters."""
+        cells = [bulk("OLi2", "fluorite", a=4.62) * (7, 4, 3) for _ in range(count)]
+        for seed, atoms in enumerate(cells):
+            atoms.rattle(0.1, seed)
+        labels = {"energy": -1200.0, "forces": np.zeros((252, 3)), "stress": np.zeros((3, 3))}
+        return self._written("large", (Frame.from_atoms(atoms, **labels) for atoms in cells))
+
+    def crystal(self, side: int) -> Path:
+        atoms = bulk("LiF", "rocksalt", a=4.07, cubic=True) * side
+        atoms.rattle(0.05, 0)
+        return self._written(f"crystal-{side}", [Frame.from_atoms(atoms)])
+
+    def formation(self, count: int) -> Path:
+        rows = islice(json_records(self.shared / "data/mp-eform/mp-eform-5000.json.gz"), count)
+        (path := self.folder / "formation.json").write_text(json.dumps(list(rows)))
+        return self._written(f"formation-{count}", collect([str(path)], Wanted(labels="formation")).data, True)
+
+    def many(self, count: int, kind: str) -> Path:
+        """Stand-in structures over and over, each moved a little so that none is a duplicate."""
+        if kind == "extxyz":
+            frames = islice(cycle(self._read(POOL, element="Li", max_atoms=64)), count)
+            return self._written("many", (replace(f, positions=f.positions + 1e-5 * k) for k, f in enumerate(frames)))
+        with gzip.open(path := self.folder / f"many-{count}.jsonl.gz", "wt", compresslevel=1) as file:
+            file.writelines(json.dumps(record) + "\n" for record in self._records(count))
+        return path
+
+    def _records(self, count: int) -> Iterator[dict[str, Any]]:
+        records = [r for r in json_records(self.shared / POOL) if "Li" in r["elements"] and r["nsites"] <= 64]
+        return (record | {"energy": record["energy"] + 1e-6 * k} for k, record in zip(range(count), cycle(records)))
