@@ -4,7 +4,7 @@ import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
-from mlipflow.models.periodic import likeness
+from mlipflow.models.periodic import places
 
 PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.5)
 MANY_ELEMENTS = 8
@@ -29,8 +29,13 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0) -> np.
         return np.zeros(len(SYMBOLS))
     natoms = data.natoms[labelled]
     shares = data.composition[labelled].toarray() / natoms[:, None]
-    prior = np.linalg.cholesky(COMMON + likeness()) if shares.any(0).sum() >= MANY_ELEMENTS else np.eye(len(SYMBOLS))
+    prior = np.linalg.cholesky(_prior_covariance()) if shares.any(0).sum() >= MANY_ELEMENTS else np.eye(len(SYMBOLS))
     return prior @ _ridge(shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms, caution)
+
+
+def _prior_covariance() -> np.ndarray:
+    points = places() / [4, 4, 8]
+    return COMMON + np.exp(-np.abs(points[:, None] - points).sum(2)) + 1e-6 * np.eye(len(points))
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 import numpy as np
 import torch
+from ase.data import covalent_radii
 
 from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.models.io import build, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.network import Network
-from mlipflow.models.periodic import likeness
+from mlipflow.models.periodic import places
 from mlipflow.models.stock import RepulsiveNetwork
 from mlipflow.models.tensornet.network import FastTensorNet
 
@@ -43,9 +44,11 @@ def with_random_weights(network: Network) -> Network:
 
 
 def start_elements_alike(network: Network) -> None:
-    """Correlate random element embeddings across the periodic table, so that rare elements learn from their neighbours."""
+    """Make random element embeddings smooth across the periodic table, so that rare elements learn from others."""
     numbers = [NUMBERS[element] for element in network.elements]
-    mixing = torch.from_numpy(np.linalg.cholesky(likeness()[np.ix_(numbers, numbers)]))
+    points = np.column_stack([places()[numbers] / [8, 4, 32], covalent_radii[numbers] / 0.7])
+    covariance = np.exp(-((points[:, None] - points) ** 2).sum(2) / 2) + 0.005 * np.eye(len(numbers))
+    mixing = torch.from_numpy(np.linalg.cholesky(covariance))
     for module in network.modules():
         if isinstance(module, torch.nn.Embedding) and module.num_embeddings == len(numbers):
             module.weight.data = mixing.to(module.weight) @ module.weight.data

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A setting that is 0 follows the data: see `sized`."""
+    """An `lr`, `epochs` or `batch_size` of 0 follows the data: see `sized`."""
 
     lr: float = 0.0
     epochs: int = 0
@@ -29,6 +29,7 @@ class Recipe:
     clip: float | None = 1.0
     references: str = "fitted"
     radial_functions: int = 0  # a foundation with fewer smooth Bessel functions gets this many
+    deep_radial_functions: int = 10  # the same, where there are many atoms of each element
     elements_alike: bool = False  # for random weights: start neighbouring elements' embeddings alike
 
 
@@ -43,7 +44,7 @@ _REFERENCE = Recipe(
     final_lr_fraction=0.01,
     clip=None,
     references="atoms",
-    radial_functions=1,
+    deep_radial_functions=0,
 )
 _REFERENCE_EFORM = replace(_REFERENCE, lr=1e-3, epochs=200, batch_size=64, loss="mse", references="fitted")
 
@@ -54,8 +55,8 @@ RECIPES = {
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
     ("default", False, "fine-tuned"): Recipe(),
-    ("default", False, "scratch"): Recipe(lr=2e-3, radial_functions=10, elements_alike=True),
-    ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, radial_functions=8),
+    ("default", False, "scratch"): Recipe(lr=6e-3, radial_functions=5, elements_alike=True),
+    ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
     ("default", True, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
 }
 FEWEST_STEPS = 150
@@ -84,5 +85,5 @@ def sized(recipe: Recipe, train: "Dataset") -> Recipe:
         lr=recipe.lr or 3e-4 * depth**0.27,
         batch_size=batch_size,
         epochs=recipe.epochs or round(max(epochs, FEWEST_STEPS / math.ceil(len(train) / batch_size))),
-        radial_functions=recipe.radial_functions or (10 if depth >= 5 else 1),
+        radial_functions=max(recipe.radial_functions, recipe.deep_radial_functions * (depth >= 5)),
     )
