@@ -19,5 +19,4 @@ if [ -n "${MLIPFLOW_SIF:-}" ]; then  # set by the env.sh of lumi-setup.sh
     export MIOPEN_USER_DB_PATH MIOPEN_CUSTOM_CACHE_DIR=$MIOPEN_USER_DB_PATH PYTHONNOUSERSITE=1
     program=(singularity run "$MLIPFLOW_SIF" "$MLIPFLOW_VENV/bin/mlipflow")
 fi
-unset OMP_NUM_THREADS  # mlipflow shares the cores out
 exec "${program[@]}" "$@" --runner process

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import User
+from helpers import User, wait_for
 
 SITE = """
 partition = "small-g"
@@ -33,9 +33,6 @@ def slurm_conf():
             subprocess.run(["bash", Path(__file__).with_name("slurm-up.sh"), name, *ports], check=True)
             yield f"{name}/slurm.conf"
         finally:
-            subprocess.run(
-                ["scancel", "--user=root"], env=os.environ | {"SLURM_CONF": f"{name}/slurm.conf"}, check=False
-            )
             for file in Path(name).glob("*.pid"):
                 os.kill(int(file.read_text()), signal.SIGKILL)
 
@@ -66,3 +63,4 @@ def user(tmp_path, slurm_conf):
     user = ClusterUser(tmp_path, slurm_conf)
     yield user
     user.slurm("scancel", "--user=root")
+    wait_for(lambda: not user.slurm("squeue", "-h"))

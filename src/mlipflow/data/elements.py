@@ -15,3 +15,10 @@ NUMBERS = {symbol: number for number, symbol in enumerate(SYMBOLS) if number}
 def symbols_of(numbers: Iterable[int]) -> list[str]:
     """The distinct elements among atomic numbers, lightest first."""
     return [SYMBOLS[number] for number in sorted(set(numbers))]
+
+
+def numbers_of(symbols: Iterable[str]) -> list[int]:
+    try:
+        return [NUMBERS.get(symbol) or NUMBERS[symbol.strip().capitalize()] for symbol in symbols]
+    except KeyError as error:
+        raise ValueError(f"{error} is no element") from None

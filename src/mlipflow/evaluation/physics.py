@@ -16,7 +16,8 @@ from mlipflow.errors import UserError
 from mlipflow.models.model import Model
 
 MOST_PAIRS = 100
-SQUEEZES = (0.45, 0.55, 0.65)  # of the sum of the covalent radii
+SQUEEZED, BONDED = (0.4, 0.45, 0.5, 0.55), (0.7, 0.85, 1.0, 1.2)  # times the sum of the covalent radii
+WALL = 0.3  # eV
 MD_STEPS = 200
 MD_ATOMS = 48  # in all the structures together, unless one alone has more
 MOST_DRIFT = 5.0  # meV/atom
@@ -28,17 +29,18 @@ def physical_checks(model: Model, test: Dataset, temperature: float) -> dict[str
 
 
 def repulsion(model: Model, data: Dataset) -> dict[str, Any]:
-    """Whether the atoms of dimers push apart, for pairs of elements that occur together."""
+    """Whether squeezing a dimer costs energy, for pairs of elements that occur together."""
     sets = {tuple(np.unique(frame.numbers).tolist()) for frame in data}
     pairs = np.array(sorted({pair for elements in sets for pair in combinations_with_replacement(elements, 2)}))
     pairs = pairs[np.sort(np.random.default_rng(0).permutation(len(pairs))[:MOST_PAIRS])]
     dimers = [
         Frame(pair, np.outer([0, squeeze * covalent_radii[pair].sum()], [1, 0, 0]), np.zeros((3, 3)), np.zeros(3, bool))
         for pair in pairs
-        for squeeze in SQUEEZES
+        for squeeze in SQUEEZED + BONDED
     ]
-    pushes = model.predict(dimers).forces[1::2, 0].reshape(len(pairs), -1)
-    failed = [f"{SYMBOLS[a]}-{SYMBOLS[b]}" for a, b in pairs[~(pushes > 0).all(1)]]
+    energies = model.predict(dimers, derivatives=False).energy.reshape(len(pairs), -1)
+    wall = energies[:, : len(SQUEEZED)].min(1) - energies[:, len(SQUEEZED) :].min(1)
+    failed = [f"{SYMBOLS[a]}-{SYMBOLS[b]}" for a, b in pairs[~(wall > WALL)]]
     return {"passed": not failed, "pairs": len(pairs), "failed": failed}
 
 

@@ -65,8 +65,10 @@ def cautions(results: Entry) -> list[str]:
                 f"“{case['name']}” overfits: {number(errors['train'])} eV/atom in training against "
                 f"{number(errors['val'])} in validation. More data will help more than more epochs."
             )
-    if failed := [name for name, outcome, _ in checks_table(results) if outcome.startswith("FAILED")]:
-        lines.append(f"The recommended model fails a physical check: {'; '.join(failed).lower()}. See the report.")
+    for name, ours, foundations in checks_table(results):
+        if ours.startswith("FAILED"):
+            also = ", as the foundation does" if foundations.startswith("FAILED") else ""
+            lines.append(f"The recommended model fails the check “{name}”{also}: {ours.removeprefix('FAILED: ')}.")
     return list(dict.fromkeys(lines))
 
 
@@ -115,7 +117,7 @@ def _checked(results: Entry) -> Entry:
 
 def _checks(case: Entry) -> list[tuple[str, bool | None, str]]:
     pairs, md, slope = case["checks"]["repulsion"], case["checks"]["md"], case.get("force_slope")
-    repelling = f"{pairs['pairs'] - len(pairs['failed'])} of {pairs['pairs']} pairs"
+    repelling = f"{pairs['pairs'] - len(pairs['failed'])} of {pairs['pairs']} pairs repel"
     outcome = "collapsed" if md["collapsed"] else f"energy within {number(md['drift_mev_atom'])} meV/atom"
     return [
         (

@@ -6,7 +6,7 @@ from pathlib import Path
 import dpdata
 import numpy as np
 
-from mlipflow.data.elements import NUMBERS
+from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame
 from mlipflow.data.readers.labels import Labeller, Wanted
 from mlipflow.errors import UserError
@@ -26,10 +26,7 @@ def read_deepmd(path: Path, wanted: Wanted) -> Iterator[Frame]:
     for system in systems:
         data = system.data
         # Types such as Fe1 and Fe2 are one element.
-        symbols = [data["atom_names"][k].rstrip("0123456789") for k in data["atom_types"]]
-        if unknown := set(symbols) - NUMBERS.keys():
-            raise UserError(f"{path / 'type_map.raw'} has {min(unknown)}, which is no element. Write a symbol there.")
-        numbers = np.array([NUMBERS[symbol] for symbol in symbols])
+        numbers = np.array(numbers_of(data["atom_names"][k].rstrip("0123456789") for k in data["atom_types"]))
         pbc = np.full(3, not data.get("nopbc"))
         for k, (positions, cell) in enumerate(zip(data["coords"], data["cells"], strict=True)):
             values = {key: data[name][k] for key, name in ARRAYS.items() if name in data}

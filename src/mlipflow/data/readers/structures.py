@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from mlipflow.data.elements import NUMBERS
+from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame, LeftOut, Source
 from mlipflow.data.readers.labels import Wanted
 from mlipflow.data.text import lines_of
@@ -29,18 +29,16 @@ def to_frame(structure: Any) -> Frame:
         raise Unusable("no structure")
     sites, lattice = structure["sites"], structure.get("lattice")
     species = [site["species"] for site in sites]
-    if any(len(kinds) != 1 or abs(kinds[0].get("occu", 1) - 1) > 1e-6 for kinds in species):
+    if any(len(kinds) != 1 or abs(float(kinds[0].get("occu", 1)) - 1) > 1e-6 for kinds in species):
         raise Unusable("disordered structure")
     symbols = [kinds[0]["element"] for kinds in species]
-    if unknown := set(symbols) - NUMBERS.keys():
-        raise Unusable(f"{min(unknown)} is no element")
     cell = np.array(lattice["matrix"], float) if lattice else np.zeros((3, 3))
     if sites[0].get("xyz") is not None:
         positions = np.array([site["xyz"] for site in sites], float)
     else:
         positions = np.array([site["abc"] for site in sites], float) @ cell
     pbc = np.array((lattice.get("pbc") or [True] * 3) if lattice else [False] * 3, bool)
-    return Frame(np.array([NUMBERS[symbol] for symbol in symbols]), positions, cell, pbc)
+    return Frame(np.array(numbers_of(symbols)), positions, cell, pbc)
 
 
 def _parse_cif(text: str) -> dict[str, Any]:
@@ -48,7 +46,7 @@ def _parse_cif(text: str) -> dict[str, Any]:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            parser = CifParser.from_str(text)
+            parser = CifParser.from_str(text.replace("\N{NO-BREAK SPACE}", " "))
             structures = parser.parse_structures(primitive=False, on_error="raise")
     except Exception as error:  # pymatgen raises every kind
         raise Unusable("unreadable CIF") from error

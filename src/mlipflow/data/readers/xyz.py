@@ -10,7 +10,7 @@ import numpy as np
 from ase.io.extxyz import key_val_str_to_dict
 
 from mlipflow import limits
-from mlipflow.data.elements import NUMBERS
+from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame
 from mlipflow.data.readers.labels import Labeller, Wanted
 from mlipflow.data.text import lines_of
@@ -62,10 +62,7 @@ def _parse(block: list[str]) -> tuple[Frame, dict[str, Any]]:
         raise ValueError("its Properties have no pos")
     positions = columns.pop(named.get("pos") or named["positions"])
     if "species" in named:
-        symbols = [symbol.capitalize() for symbol in columns.pop(named["species"])]
-        if unknown := set(symbols) - NUMBERS.keys():
-            raise ValueError(f"{min(unknown)!r} is no element")
-        numbers = np.array([NUMBERS[symbol] for symbol in symbols])
+        numbers = np.array(numbers_of(columns.pop(named["species"])))
     else:
         numbers = columns.pop("Z").astype(int)
     cell = np.array(geometry.get("lattice", np.zeros(9)), float)
