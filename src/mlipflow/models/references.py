@@ -6,7 +6,8 @@ from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.models.periodic import places
 
-PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.5)
+PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.25)
+MOST_NOISE = 0.2  # eV/atom
 MANY_ELEMENTS = 8
 COMMON = 100.0  # prior variance of a shift shared by all elements, relative to that of their own
 
@@ -20,8 +21,8 @@ def with_atom_energies(references: np.ndarray, atom_energies: dict[str, float]) 
 def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0) -> np.ndarray:
     """What to add to a model's references so that its `predicted` energies best fit the labels.
 
-    It is a ridge regression on energies per atom, whose penalty is `caution` times that with the lowest leave-one-out
-    error. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from their
+    It is a ridge regression on energies per atom, whose penalty is `caution` times that of the highest marginal
+    likelihood. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from their
     neighbours in the periodic table, which also reaches those that the data lacks.
     """
     labelled = np.flatnonzero(data.has("energy"))
@@ -41,12 +42,10 @@ def _prior_covariance() -> np.ndarray:
 def _ridge(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:
     u, s, vt = np.linalg.svd(features, full_matrices=False)
     s[s < 1e-9 * s.max()] = 0
-    projected, squares = u.T @ targets, u**2
-
-    def left_out_error(penalty: float) -> float:
-        kept = s**2 / (s**2 + penalty)
-        return np.abs((targets - u @ (kept * projected)) / np.maximum(1 - squares @ kept, 1e-12)).mean()
-
-    errors = np.array([left_out_error(penalty) for penalty in PENALTIES])
-    penalty = PENALTIES[np.argmax(errors <= 1.02 * errors.min())]  # the weakest of near equals
+    projected, damping = u.T @ targets, 1 + s**2 / PENALTIES[:, None]
+    noise = ((projected**2 / damping).sum(1) + ((targets - u @ projected) ** 2).sum()) / len(targets) + 1e-20
+    surprise = len(targets) * np.log(noise) + np.log(damping).sum(1)
+    # A handful of structures can't tell a large shift from large noise, but we know that it is a shift.
+    surprise[noise > max(MOST_NOISE**2, 2 * noise[0])] = np.inf
+    penalty = PENALTIES[np.argmax(surprise < surprise.min() + 0.1)]  # the weakest of equals
     return vt.T @ (s / (s**2 + caution * penalty) * projected)

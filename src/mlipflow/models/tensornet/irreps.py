@@ -3,6 +3,7 @@
 Features are laid out `[9, atoms, channels]`, so a squared Frobenius norm is a sum of squares over the first axis.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,16 +50,21 @@ class Irreps(nn.Module):
         """The squared norm of each rank, `[3, atoms, channels]`."""
         return (self.of_rank @ (x * x).flatten(1)).view(3, *x.shape[1:])
 
-    def mix(self, x: Tensor, layers: Any) -> Tensor:
-        """Mix channels, with one linear layer for each rank."""
-        ranks = x.flatten(0, 1).split([count * x.shape[1] for count in (1, 3, 5)])
-        return torch.cat([matmul(rank, layer.weight.T) for rank, layer in zip(ranks, layers, strict=False)]).view_as(x)
-
     def matrices(self, x: Tensor) -> Tensor:
         return (self.basis.T @ x.flatten(1)).view(3, 3, *x.shape[1:])
 
     def components(self, matrices: Tensor) -> Tensor:
         return (self.basis @ matrices.reshape(9, -1)).view(9, *matrices.shape[2:])
+
+
+def by_rank(x: Tensor, weights: Iterable[Tensor]) -> Tensor:
+    """Multiply the last axis by one matrix for each rank."""
+    ranks = x.flatten(0, 1).split([count * x.shape[1] for count in (1, 3, 5)])
+    return torch.cat([matmul(rank, weight) for rank, weight in zip(ranks, weights, strict=True)]).view(9, x.shape[1], -1)
+
+
+def mix(x: Tensor, layers: Iterable[Any]) -> Tensor:
+    return by_rank(x, (layer.weight.T for layer in layers))
 
 
 class _Product(torch.autograd.Function):
