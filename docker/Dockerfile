@@ -13,7 +13,7 @@ RUN pip install --no-cache-dir /opt/mlipflow \
     && useradd --create-home --uid 1000 mlipflow \
     && install -d -o mlipflow /work /cache
 
-USER mlipflow
+USER 1000
 ENV MLIPFLOW_HOME=/cache \
     MLIPFLOW_WORKDIR=/work \
     DO_NOT_TRACK=1 \

@@ -6,7 +6,8 @@ import subprocess
 
 from mlipflow.errors import UserError
 
-ACTIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING", "STAGE_OUT")
+LOST = ("TIMEOUT", "CANCELLED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE")
+ENDED = (*LOST, "COMPLETED", "FAILED", "OUT_OF_MEMORY", "GONE")
 
 
 def _call(*command: str, text: str = "") -> subprocess.CompletedProcess[str]:

@@ -22,7 +22,6 @@ from mlipflow.tasks.progress import Shown
 from mlipflow.tasks.runner import Runner, tail
 from mlipflow.tasks.site import Site
 
-LOST = ("TIMEOUT", "CANCELLED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE")
 TERMINATED = (0, -signal.SIGTERM, 128 + signal.SIGTERM)  # how a step ends when Slurm ends its job
 SUBMIT_SECONDS = 120
 
@@ -99,34 +98,37 @@ class SlurmRunner(Runner):
         for due in _polls(self.site.poll_seconds):
             if future.done():
                 break
-            if due and (state := queue.state_of(job) or state) not in queue.ACTIVE:
+            if due and (state := queue.state_of(job) or state) in queue.ENDED:
                 break
             started = (step.folder / protocol.PROGRESS).exists() and state != "PENDING"
             self.tick(shown, "" if started else f"job {job} {str(state).lower()}")
         if future.done():
-            try:
-                status = future.result()
-            except OSError as error:
-                if type(error).__module__ == "builtins":
-                    raise UserError(
-                        f"Job {job} can't start the step: {error}. "
-                        "Check the site's container and python, and that MLIPFLOW_HOME is shared."
-                    ) from error
-            except Exception:  # Dask's ways to say that the worker is gone
-                pass
-            else:
-                if status not in TERMINATED or protocol.result_of(step.folder) is not None:
-                    return status
+            status = _status(future, job)
+            if status is not None and (status not in TERMINATED or protocol.result_of(step.folder) is not None):
+                return status
             state = queue.state_of(job)
             if state != "OUT_OF_MEMORY":
-                raise JobLost(state if state in LOST else "ended from outside")
-        if state in LOST:
+                raise JobLost(state if state in queue.LOST else "ended from outside")
+        if state in queue.LOST:
             raise JobLost(state)
         log = slurm_folder() / f"{job_prefix()}{step.name}-{job}.err"
         raise UserError(
             f"Job {job} ended as {state}. Check the site's prologue and memory, and with `mlipflow check-site` "
             f"that jobs can reach this node. {tail(log)}"
         )
+
+
+def _status(future: Any, job: str) -> int | None:
+    """The step's exit status, or None if its Dask worker is gone."""
+    try:
+        return future.result()
+    except (FileNotFoundError, PermissionError) as error:
+        raise UserError(
+            f"Job {job} can't start the step: {error}. "
+            "Check the site's container and python, and that MLIPFLOW_HOME is shared."
+        ) from error
+    except Exception:  # Dask has several ways to say so
+        return None
 
 
 def _polls(longest: float) -> Iterator[bool]:

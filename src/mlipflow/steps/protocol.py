@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mlipflow.files import home, read_json, write_json
+from mlipflow.files import hash_path, home, read_json, write_json
 
 SPEC, DONE, ERROR, PROGRESS, LOG = "spec.json", "done.json", "error.json", "progress.json", "log.txt"
 CHECKPOINT = "checkpoint.pt"
@@ -27,25 +27,24 @@ class Step:
         return home() / "steps" / self.name
 
 
-def finish(folder: Path, result: dict[str, Any], also: Path | None = None) -> None:
-    """Mark a step as done, noting its outputs: its folder's files, and those in `also`."""
-    found = (path for top in filter(None, (folder, also)) for path in top.rglob("*") if path.is_file())
-    outputs = [path for path in found if path.name not in (SPEC, DONE, ERROR, PROGRESS, LOG)]
-    write_json(folder / DONE, {"result": result, "sizes": {_relative(p, folder): p.stat().st_size for p in outputs}})
+def finish(folder: Path, result: dict[str, Any], rests_on: Path | None = None) -> None:
+    """Mark a step as done. It stays so while its files are there, and the folder that it `rests_on` is unchanged."""
+    outputs = (
+        path for path in folder.rglob("*") if path.is_file() and path.name not in (SPEC, DONE, ERROR, PROGRESS, LOG)
+    )
+    sizes = {str(path.relative_to(folder)): path.stat().st_size for path in outputs}
+    hashes = {str(rests_on.relative_to(folder.parent)): hash_path(rests_on)} if rests_on else {}
+    write_json(folder / DONE, {"result": result, "sizes": sizes, "hashes": hashes})
 
 
 def result_of(folder: Path) -> dict[str, Any] | None:
-    """The result, if the step finished and its outputs are all still there."""
     try:
         done = read_json(folder / DONE)
-        whole = all((folder.parent / name).stat().st_size == size for name, size in done["sizes"].items())
+        whole = all((folder / name).stat().st_size == size for name, size in done["sizes"].items())
+        whole &= all(hash_path(folder.parent / name) == digest for name, digest in done["hashes"].items())
     except (OSError, ValueError):
         return None
     return done["result"] if whole else None
-
-
-def _relative(path: Path, folder: Path) -> str:
-    return str(path.relative_to(folder.parent))
 
 
 def lock_file(folder: Path, holder: str) -> Path:

@@ -40,7 +40,7 @@ def run(folder: Path, spec: dict[str, Any]) -> None:
         for name, indices in prepared.scored(train, model.formation).items():
             model.predict(prepared.data.take(indices)).save(folder / f"{name}.npz")
     checks = None if model.formation else physical_checks(model, prepared.take("test"), spec["md_temperature"])
-    finish(folder, result | {"checks": checks, "model_hash": hash_path(trained / "model")}, also=trained / "model")
+    finish(folder, result | {"checks": checks, "model_hash": hash_path(trained / "model")}, rests_on=trained / "model")
 
 
 def _train(

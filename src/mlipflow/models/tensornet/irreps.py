@@ -60,7 +60,9 @@ class Irreps(nn.Module):
 def by_rank(x: Tensor, weights: Iterable[Tensor]) -> Tensor:
     """Multiply the last axis by one matrix for each rank."""
     ranks = x.flatten(0, 1).split([count * x.shape[1] for count in (1, 3, 5)])
-    return torch.cat([matmul(rank, weight) for rank, weight in zip(ranks, weights, strict=True)]).view(9, x.shape[1], -1)
+    return torch.cat([matmul(rank, weight) for rank, weight in zip(ranks, weights, strict=True)]).view(
+        9, x.shape[1], -1
+    )
 
 
 def mix(x: Tensor, layers: Iterable[Any]) -> Tensor:
