@@ -22,8 +22,8 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0) -> np.
     """What to add to a model's references so that its `predicted` energies best fit the labels.
 
     It is a ridge regression on energies per atom, whose penalty is `caution` times that of the highest marginal
-    likelihood. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from their
-    neighbours in the periodic table, which also reaches those that the data lacks.
+    likelihood. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from
+    their neighbours in the periodic table, which also reaches those that the data lacks.
     """
     labelled = np.flatnonzero(data.has("energy"))
     if not len(labelled):

@@ -15,7 +15,7 @@ from mlipflow.training.loop import Fit, History, validate
 from mlipflow.training.recipes import Recipe
 
 # References that fit the training energies as well as they can take over what the network would learn better.
-CAUTION = 25.0
+CAUTION = 100.0
 
 
 @dataclass
