@@ -101,6 +101,7 @@ def learning_curves(results: Entry, analysis: Analysis) -> Figure:
             axis.plot(val, label=case["name"], **style)
             if case["n_train"] == sizes[-1]:
                 axis.plot(train, linestyle=":", label=f"{case['name']} (training)", **style)
+        axis.xaxis.get_major_locator().set_params(integer=True)
         axis.set(xlabel="Epoch", ylabel=f"Validation: {metric.title.lower()} ({metric.unit})")
         _logarithmic(axis)
     _legend(figure, axes[0])
