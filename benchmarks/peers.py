@@ -117,6 +117,7 @@ def md(who: str, device: torch.device, folder: str, path: str) -> dict[str, floa
     if who == "jax":
         from matgl.ext.jax import JAXPESCalculator
 
+        matgl.ext.ase._alchmtk_available = False  # with NVIDIA's neighbour list, the JAX calculator misreads the cell
         return measuring.md_step(JAXPESCalculator(potential, stress_unit="eV/A3"), path)
     return measuring.md_step(PESCalculator(potential, stress_unit="eV/A3"), path)
 
@@ -127,7 +128,7 @@ def predict(who: str, device: torch.device, folder: str, path: str, count: int) 
     examples = _examples(potential.model, islice(ase.io.iread(path, f":{SAMPLE}"), SAMPLE), lambda atoms: {})
     for k in range(0, SAMPLE, 8):
         graphs, lattices, *_ = zip(*examples[k : k + 8], strict=True)
-        potential(Batch.from_data_list(list(graphs)), torch.cat(lattices))
+        potential(Batch.from_data_list(list(graphs)), torch.cat(lattices).view(-1, 3, 3))
     return {"seconds": (now() - start) * count / SAMPLE}
 
 

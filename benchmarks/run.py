@@ -71,7 +71,7 @@ class Bench:
 
     def md(self) -> Iterator[Row]:
         for side in (1, 2, 4, 8):
-            peers = ("eager", "compiled", "warp", "jax")
+            peers = ("eager", "compiled", "warp", "jax") if side < 8 else ("warp",)  # eager MatGL would need 40 GB
             yield from self.each(f"MD step, {8 * side**3} atoms", peers, "md", self.model, self.inputs.crystal(side))
 
     def scaling(self) -> Iterator[Row]:

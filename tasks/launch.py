@@ -7,6 +7,8 @@ from pathlib import Path
 from mlipflow.steps.protocol import LOG
 
 SECRETS = ("PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_KEY", "HF_TOKEN")
+# OpenMP's threads spin long while they wait, which makes a step many times slower when other work shares its cores.
+DEFAULTS = {"GOMP_SPINCOUNT": "3000", "HF_HUB_OFFLINE": "1"}
 
 
 def start(python: list[str], folder: Path, settings: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -18,7 +20,7 @@ def start(python: list[str], folder: Path, settings: dict[str, str]) -> subproce
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=environment | {"HF_HUB_OFFLINE": "1"} | settings,
+            env=DEFAULTS | environment | settings,
         )
 
 
