@@ -15,15 +15,13 @@ from mlipflow.flows.inputs import fetch_inputs
 from mlipflow.flows.plan import Case, Plan, prepare_step
 from mlipflow.report.outdir import check_outdir, publish
 from mlipflow.report.terminal import print_results
-from mlipflow.steps.protocol import Step, result_of
+from mlipflow.steps.protocol import Result, Step, result_of
 from mlipflow.study import BaseStudy
 from mlipflow.study_file import to_toml
 from mlipflow.tasks import cached
 from mlipflow.tasks.keys import key_of
 from mlipflow.tasks.process import ProcessRunner
 from mlipflow.tasks.runner import Runner
-
-Result = dict[str, Any]
 
 
 class CasesFailed(UserError):

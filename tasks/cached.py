@@ -10,11 +10,9 @@ from prefect import Task, task
 
 from mlipflow.data import hub
 from mlipflow.files import home
-from mlipflow.steps.protocol import Step, finish, lock_file, result_of
+from mlipflow.steps.protocol import Result, Step, finish, lock_file, result_of
 from mlipflow.study import Selection
 from mlipflow.tasks.runner import Runner
-
-Result = dict[str, Any]
 
 
 def _cached(name: str) -> Any:

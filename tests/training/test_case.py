@@ -79,6 +79,27 @@ def test_a_batch_in_bounded_parts_has_the_gradient_of_the_whole(data):
     assert summed == pytest.approx(whole, abs=1e-7)
 
 
+def test_threads_side_by_side_learn_and_predict_what_one_does(data):
+    def trained(threads):
+        torch.set_num_threads(threads)
+        case = Case(data, data, replace(REFERENCE, epochs=2), 0)
+        model = started(case, dtype=torch.float64)
+        parts = len(list(Examples(data, model).parts(np.arange(len(data)))))
+        case.fit(model)
+        model.network.part_size = 1000
+        assert torch.get_num_threads() == threads
+        return parts, model.predict(data).forces
+
+    before = torch.get_num_threads()
+    try:
+        (one, alone), (two, shared), (_, again) = map(trained, (1, 2, 2))
+    finally:
+        torch.set_num_threads(before)
+    assert (one, two) == (1, 2)
+    np.testing.assert_allclose(shared, alone, atol=1e-8)
+    np.testing.assert_array_equal(shared, again)
+
+
 @pytest.mark.parametrize("recipe", [DEFAULT, replace(REFERENCE, epochs=4, batch_size=4)])
 def test_a_resumed_run_equals_an_uninterrupted_one(data, recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)

@@ -28,6 +28,8 @@ def device_name(device: torch.device) -> str:
 def keep_freed_memory() -> None:
     """Stop glibc from handing each step's tensors back to the kernel; faulting them in again is slow."""
     if platform.libc_ver()[0] == "glibc":
-        libc, m_trim_threshold, m_mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc, m_mxfast, m_trim_threshold, m_top_pad, m_mmap_threshold = ctypes.CDLL(None), 1, -1, -2, -3
+        libc.mallopt(m_mxfast, 0)  # small freed blocks would keep the large ones between them from merging
+        libc.mallopt(m_top_pad, 1 << 26)  # keeps the heaps of other threads too
         libc.mallopt(m_mmap_threshold, 1 << 30)
         libc.mallopt(m_trim_threshold, 1 << 30)

@@ -11,6 +11,7 @@ from torch import Tensor
 from mlipflow.data.neighbours import Edges
 
 T = TypeVar("T")
+SMALLEST_SHARE = 1500  # in `Graph.size`; below it, what every part costs outweighs the rest
 
 
 @dataclass(slots=True)
@@ -69,6 +70,22 @@ def in_parts(graphs: Iterable[Graph], most: int) -> Iterator[list[Graph]]:
         total += graph.size
     if part:
         yield part
+
+
+def size_of(graphs: Iterable[Graph]) -> int:
+    return sum(graph.size for graph in graphs)
+
+
+def shared_out(graphs: Sequence[Graph], lanes: int) -> list[list[int]]:
+    """The positions of the graphs in up to `lanes` shares of about equal size."""
+    count = max(min(lanes, len(graphs), size_of(graphs) // SMALLEST_SHARE), 1)
+    shares: list[list[int]] = [[] for _ in range(count)]
+    loads = [0] * count
+    for k in sorted(range(len(graphs)), key=lambda k: -graphs[k].size):
+        lightest = loads.index(min(loads))
+        shares[lightest].append(k)
+        loads[lightest] += graphs[k].size
+    return [sorted(share) for share in shares]
 
 
 def to_device(value: T, device: torch.device) -> T:

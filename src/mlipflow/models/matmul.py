@@ -38,6 +38,6 @@ def dense(layer: torch.nn.Linear, x: Tensor) -> Tensor:
 
 
 def padded(count: int) -> int:
-    """Round up by at most a sixteenth, so that few shapes occur."""
-    step = 1 << max(count.bit_length() - 5, 0)
+    """Round up by at most an eighth, so that few shapes occur; a large count by less."""
+    step = min(1 << max(count.bit_length() - 4, 0), 256)
     return -(-count // step) * step

@@ -12,7 +12,8 @@ from mlipflow.data.elements import NUMBERS, symbols_of
 from mlipflow.data.frame import Frame
 from mlipflow.data.predictions import Predictions
 from mlipflow.errors import listing
-from mlipflow.models.graphs import Graph, in_parts, to_device
+from mlipflow.models.graphs import Graph, in_parts, size_of, to_device
+from mlipflow.models.lanes import in_lanes
 from mlipflow.models.network import Network
 
 FORMATION = "formation energy"
@@ -35,14 +36,19 @@ class Model:
     def stream(self, frames: Iterable[Frame], derivatives: bool = True) -> Iterator[tuple[list[Frame], Predictions]]:
         """Predict in bounded memory, a few frames at a time."""
         ahead, behind = tee(frames)
-        for graphs in in_parts(map(self.network.graph, ahead), self.network.largest_part):
-            part = [next(behind) for _ in graphs]
-            yield part, self._predict(part, graphs, derivatives and not self.formation)
+        network, derivatives = self.network, derivatives and not self.formation
+        if network.training:
+            network.eval()
+        runs = in_parts(map(network.graph, ahead), network.largest_part)
+        return in_lanes(
+            lambda part: (part[0], self._predict(*part, derivatives)),
+            (([next(behind) for _ in graphs], graphs) for graphs in runs),
+            lambda part: size_of(part[1]),
+            network.lanes,
+        )
 
     def _predict(self, frames: list[Frame], graphs: list[Graph], derivatives: bool) -> Predictions:
         network = self.network
-        if network.training:
-            network.eval()
         with torch.no_grad():
             outputs = network(to_device(network.pack(graphs), network.device), derivatives)
         energy = _array(outputs.energy) + [self.references[frame.numbers].sum() for frame in frames]

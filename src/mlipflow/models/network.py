@@ -46,6 +46,11 @@ class Network(nn.Module):
     def largest_part(self) -> int:
         return self.part_size * (1 if self.device.type == "cpu" else 8)
 
+    @property
+    def lanes(self) -> int:
+        """How many parts may go through at once. MatGL's own forward passes keep state, and take one."""
+        return 1
+
     def graph(self, frame: Frame) -> Graph:
         types = self._types[frame.numbers]
         if types.min() < 0:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import combinations, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from mlipflow.evaluation.comparisons import compare, doubled, over_seeds
 from mlipflow.evaluation.errors import error_sums, metrics
 from mlipflow.evaluation.intervals import Sums, interval
 from mlipflow.models.references import fit_shift
+from mlipflow.report import Entry
 from mlipflow.steps.prepared import Prepared
 
-Entry = dict[str, Any]
 WORST = 10
 
 

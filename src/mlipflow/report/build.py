@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mlipflow.files import read_json, write_json
+from mlipflow.report import Entry
 from mlipflow.report.analysis import Analysis
 from mlipflow.report.card import card
 from mlipflow.report.figures import draw_figures
@@ -14,8 +15,6 @@ from mlipflow.report.results import assemble, folder_of
 from mlipflow.report.tables import csv_rows
 from mlipflow.spreadsheet import write_csv
 from mlipflow.steps.prepared import SIDES, Prepared
-
-Entry = dict[str, Any]
 
 
 def build_report(

@@ -1,12 +1,10 @@
 """The short card in each model folder."""
 
 import re
-from typing import Any
 
+from mlipflow.report import Entry
 from mlipflow.report.tables import is_formation
 from mlipflow.report.words import errors_of, loading_lines
-
-Entry = dict[str, Any]
 
 
 def markdown_text(text: str) -> str:

@@ -9,9 +9,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from mlipflow import units
 from mlipflow.evaluation.errors import paired
+from mlipflow.report import Entry
 from mlipflow.report.analysis import Analysis
 
-Entry = dict[str, Any]
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = {"fine-tuned": "#0072B2", "scratch": "#D55E00", "MEGNet": "#D55E00", "M3GNet": "#009E73"}
 GREY = "#666666"

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from mlipflow.report import tables, words
+from mlipflow.report import checks, tables, words
 
 
 def render_page(results: dict[str, Any], figures: Path) -> str:
@@ -15,5 +15,5 @@ def render_page(results: dict[str, Any], figures: Path) -> str:
     )
     images = {path.stem: base64.b64encode(path.read_bytes()).decode() for path in figures.glob("*.png")}
     return environment.get_template("page.html.jinja").render(
-        results=results, images=images, tables=tables, words=words
+        results=results, images=images, checks=checks, tables=tables, words=words
     )

@@ -1,14 +1,13 @@
 """The content of `results.json`. `docs/results.md` describes the format."""
 
 import re
-from typing import Any
 
 from mlipflow.evaluation.errors import metrics
+from mlipflow.report import Entry
 from mlipflow.report.analysis import Analysis
 from mlipflow.report.published import SOURCE, published
 
 FORMAT = 1
-Entry = dict[str, Any]
 
 
 def folder_of(case: Entry) -> str:

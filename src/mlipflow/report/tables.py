@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from mlipflow.evaluation.errors import Metric, metrics
+from mlipflow.report import Entry
 
-Entry = dict[str, Any]
 Table = list[list[str]]
 ABSENT = "–"
 SETS = ("train", "val", "test")
@@ -18,6 +18,14 @@ def is_formation(results: Entry) -> bool:
 
 def metrics_of(results: Entry) -> dict[str, Metric]:
     return metrics(is_formation(results))
+
+
+def best_case(results: Entry) -> Entry:
+    return results["cases"][results["best"]["case"]]
+
+
+def refitted(results: Entry) -> Entry | None:
+    return refit if (refit := results["refit"]) and "error" not in refit else None
 
 
 def number(value: float | None) -> str:

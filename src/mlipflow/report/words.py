@@ -1,22 +1,21 @@
 """The results in sentences."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from mlipflow.errors import listing
-from mlipflow.report.tables import ABSENT, Table, error_on_test, is_formation, metrics_of, number, with_interval
+from mlipflow.report import Entry
+from mlipflow.report.checks import paired_checks
+from mlipflow.report.tables import (
+    best_case,
+    error_on_test,
+    is_formation,
+    metrics_of,
+    number,
+    refitted,
+    with_interval,
+)
 
-Entry = dict[str, Any]
-SOFT = 0.9  # a force slope below this
 OVERFIT = 1.3  # a validation error this many times the training error
-
-
-def best_case(results: Entry) -> Entry:
-    return results["cases"][results["best"]["case"]]
-
-
-def refitted(results: Entry) -> Entry | None:
-    return refit if (refit := results["refit"]) and "error" not in refit else None
 
 
 def errors_of(case: Entry, results: Entry) -> str:
@@ -65,10 +64,10 @@ def cautions(results: Entry) -> list[str]:
                 f"“{case['name']}” overfits: {number(errors['train'])} eV/atom in training against "
                 f"{number(errors['val'])} in validation. More data will help more than more epochs."
             )
-    for name, ours, foundations in checks_table(results):
-        if ours.startswith("FAILED"):
-            also = ", as the foundation does" if foundations.startswith("FAILED") else ""
-            lines.append(f"The recommended model fails the check “{name}”{also}: {ours.removeprefix('FAILED: ')}.")
+    for ours, foundations in paired_checks(results):
+        if ours.passed is False:
+            also = ", as the foundation does" if foundations.passed is False else ""
+            lines.append(f"The recommended model fails the check “{ours.name}”{also}: {ours.finding}.")
     return list(dict.fromkeys(lines))
 
 
@@ -98,36 +97,6 @@ def doubling(results: Entry) -> Iterator[str]:
             for m, e in found
         )
         yield f"Doubling “{trend['case']}” to {found[0][1]['n_train']} structures should take {'; '.join(changes)}."
-
-
-def checks_table(results: Entry) -> Table:
-    if not results["best"] or is_formation(results):
-        return []
-    zero_shot: Entry = next((case for case in results["cases"] if case["kind"] == "zero-shot"), {})
-    columns = (_checks(_checked(results)), _checks(zero_shot | {"checks": results["foundation_checks"]}))
-    marks = {True: "passed: ", False: "FAILED: ", None: ""}
-    rows = [[row[0][0], *(marks[passed] + text for _, passed, text in row)] for row in zip(*columns, strict=True)]
-    return [["Check", "Recommended model", "Foundation"], *rows]
-
-
-def _checked(results: Entry) -> Entry:
-    """The checks are of models/best itself; the slope needs held-out data, so it is from before a refit."""
-    return best_case(results) | {"checks": (refitted(results) or best_case(results))["checks"]}
-
-
-def _checks(case: Entry) -> list[tuple[str, bool | None, str]]:
-    pairs, md, slope = case["checks"]["repulsion"], case["checks"]["md"], case.get("force_slope")
-    repelling = f"{pairs['pairs'] - len(pairs['failed'])} of {pairs['pairs']} pairs repel"
-    outcome = "collapsed" if md["collapsed"] else f"energy within {number(md['drift_mev_atom'])} meV/atom"
-    return [
-        (
-            "Repulsion at short range",
-            pairs["passed"],
-            repelling + (f"; not {listing(pairs['failed'], 5)}" if pairs["failed"] else ""),
-        ),
-        ("Forces not soft", None if slope is None else slope > SOFT, ABSENT if slope is None else f"slope {slope:.3f}"),
-        ("Short MD", md["passed"], f"{outcome} in {md['time_fs']:g} fs from {md['temperature_k']:g} K"),
-    ]
 
 
 def loading_lines(results: Entry, case: Entry, folder: str) -> str:

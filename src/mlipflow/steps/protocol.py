@@ -9,6 +9,7 @@ from mlipflow.files import hash_path, home, read_json, write_json
 
 SPEC, DONE, ERROR, PROGRESS, LOG = "spec.json", "done.json", "error.json", "progress.json", "log.txt"
 CHECKPOINT = "checkpoint.pt"
+Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Step:
         return home() / "steps" / self.name
 
 
-def finish(folder: Path, result: dict[str, Any], rests_on: Path | None = None) -> None:
+def finish(folder: Path, result: Result, rests_on: Path | None = None) -> None:
     """Mark a step as done. It stays so while its files are there, and the folder that it `rests_on` is unchanged."""
     outputs = (
         path for path in folder.rglob("*") if path.is_file() and path.name not in (SPEC, DONE, ERROR, PROGRESS, LOG)
@@ -37,7 +38,7 @@ def finish(folder: Path, result: dict[str, Any], rests_on: Path | None = None) -
     write_json(folder / DONE, {"result": result, "sizes": sizes, "hashes": hashes})
 
 
-def result_of(folder: Path) -> dict[str, Any] | None:
+def result_of(folder: Path) -> Result | None:
     try:
         done = read_json(folder / DONE)
         whole = all((folder / name).stat().st_size == size for name, size in done["sizes"].items())

@@ -1,5 +1,6 @@
 """The device, the precision and the software that a step computes with."""
 
+import gc
 import platform
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -26,6 +27,7 @@ class Runtime:
     @classmethod
     def start(cls, accelerator: str, bits: int) -> "Runtime":
         keep_freed_memory()
+        gc.freeze()  # or the collector walks the imports' million objects again and again
         matgl.set_default_dtype("float", bits)  # for the constants that MatGL's own forward passes make
         return cls(choose_device(accelerator), bits)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.predictions import Predictions
-from mlipflow.models.graphs import Batch, Graph, in_parts, to_device
+from mlipflow.models.graphs import Batch, Graph, in_parts, shared_out, size_of, to_device
 from mlipflow.models.model import Model
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ CACHED_EDGES = 10_000_000  # about 0.5 GB; the other graphs are built again each
 class Part:
     """As much of a step as fits in memory at once. Absent labels are 0, with weight 0."""
 
+    size: int
     batch: Batch
     labels: list[Tensor]  # energy per atom without references, forces, stress
     weights: list[Tensor]  # such that the weighted sums over a step's parts are means
@@ -44,13 +45,20 @@ class Examples:
         """The structures as parts of bounded size, whose loss is `scale` times their mean loss."""
         counts = [max(np.isfinite(label).sum(), 1) for label in self.labels.take(self.data, indices)]
         network, done = self.network, 0
-        for graphs in in_parts(map(self._graph, indices.tolist()), network.largest_part):
-            labels = self.labels.take(self.data, indices[done : done + len(graphs)])
+        for graphs in in_parts(map(self._graph, indices.tolist()), network.largest_part * network.lanes):
+            for share in shared_out(graphs, network.lanes):
+                labels = self.labels.take(self.data, indices[done:][share])
+                weights = [np.isfinite(label) * (scale / count) for label, count in zip(labels, counts, strict=True)]
+                yield self._part([graphs[k] for k in share], labels, weights)
             done += len(graphs)
-            values = [torch.from_numpy(np.nan_to_num(label)).to(network.dtype) for label in labels]
-            shares = (np.isfinite(label) * (scale / count) for label, count in zip(labels, counts, strict=True))
-            weights = [torch.from_numpy(share).to(network.dtype) for share in shares]
-            yield to_device(Part(network.pack(graphs), values, weights), network.device)
+
+    def _part(self, graphs: list[Graph], labels: Predictions, weights: list[np.ndarray]) -> Part:
+        network = self.network
+        tensors = (
+            [torch.from_numpy(np.nan_to_num(array)).to(network.dtype) for array in arrays]
+            for arrays in (labels, weights)
+        )
+        return to_device(Part(size_of(graphs), network.pack(graphs), *tensors), network.device)
 
     def _graph(self, k: int) -> Graph:
         graph = self._graphs.get(k)

@@ -16,6 +16,7 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from mlipflow.files import replacing
+from mlipflow.models.lanes import in_lanes
 from mlipflow.models.tensornet.radial import TooSharp
 from mlipflow.training.batches import Examples, Part, Steps
 from mlipflow.training.objective import learning_rate, loss_and_errors, make_optimizer
@@ -92,14 +93,24 @@ class Fit(lightning.LightningModule):
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(self.recipe, self.steps.epoch * len(self.steps) + index, len(self.steps))
         self.optimizer.zero_grad()
-        for part in parts:
-            loss, errors = loss_and_errors(self.network, part, self.recipe, self.derivatives)
-            loss.backward(inputs=self.trainable)
-            self._sums += torch.cat([loss.detach()[None], errors])
+        # Added in the parts' order, so that the threads' timing can't change the rounding.
+        for figures, gradients in in_lanes(self._learn, parts, lambda part: part.size, self.network.lanes):
+            self._sums += figures
+            for weight, gradient in zip(self.trainable, gradients, strict=True):
+                if gradient is not None:
+                    weight.grad = (
+                        gradient.clone(memory_format=torch.contiguous_format)
+                        if weight.grad is None
+                        else weight.grad.add_(gradient)
+                    )
         if self.recipe.clip:
             torch.nn.utils.clip_grad_norm_(self.trainable, self.recipe.clip, foreach=True)
         self.optimizer.step()
         self.report(self.history, self.steps.epoch + (index + 1) / len(self.steps))
+
+    def _learn(self, part: Part) -> tuple[torch.Tensor, tuple[torch.Tensor, ...]]:
+        figures = loss_and_errors(self.network, part, self.recipe, self.derivatives)
+        return figures.detach(), torch.autograd.grad(figures[0], self.trainable, allow_unused=True)
 
     def on_train_epoch_end(self) -> None:
         self._end_epoch(_named("train", self._sums / len(self.steps)))
@@ -136,9 +147,9 @@ def validate(examples: Examples, recipe: Recipe, derivatives: bool) -> torch.Ten
     """The loss, then the mean absolute errors."""
     network = examples.network.eval()
     network.weights_changed()
-    with torch.no_grad():
-        shares = (loss_and_errors(network, p, recipe, derivatives) for p in examples.parts(np.arange(len(examples))))
-        return torch.stack([torch.cat([loss[None], errors]) for loss, errors in shares]).sum(0)
+    score = torch.no_grad()(lambda part: loss_and_errors(network, part, recipe, derivatives))
+    parts = examples.parts(np.arange(len(examples)))
+    return torch.stack(list(in_lanes(score, parts, lambda part: part.size, network.lanes))).sum(0)
 
 
 def _named(prefix: str, values: torch.Tensor) -> dict[str, float]:

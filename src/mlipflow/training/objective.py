@@ -15,8 +15,8 @@ from mlipflow.training.recipes import Recipe
 WARM_UP = 0.05  # of the steps
 
 
-def loss_and_errors(network: Network, part: Part, recipe: Recipe, derivatives: bool) -> tuple[Tensor, Tensor]:
-    """This part's share of the loss, and of the mean absolute errors in eV/atom, eV/Å and GPa."""
+def loss_and_errors(network: Network, part: Part, recipe: Recipe, derivatives: bool) -> Tensor:
+    """This part's share of the loss, then of the mean absolute errors in eV/atom, eV/Å and GPa."""
     energy, forces, stress = network(part.batch, derivatives)
     differences = [energy / part.batch.natoms - part.labels[0]]
     if derivatives:
@@ -26,7 +26,7 @@ def loss_and_errors(network: Network, part: Part, recipe: Recipe, derivatives: b
     terms = list(zip(differences, part.weights, strict=False))
     importance = (recipe.energy_weight, recipe.force_weight, recipe.stress_weight)
     losses = [w * (_penalty(d / scale, recipe) * share).sum() for (d, share), w in zip(terms, importance, strict=False)]
-    return torch.stack(losses).sum(), torch.stack([(d.detach().abs() * share).sum() for d, share in terms])
+    return torch.stack([torch.stack(losses).sum(), *((d.detach().abs() * share).sum() for d, share in terms)])
 
 
 def _penalty(difference: Tensor, recipe: Recipe) -> Tensor:

@@ -3,7 +3,7 @@
 Features are laid out `[9, atoms, channels]`, so a squared Frobenius norm is a sum of squares over the first axis.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from mlipflow.models.matmul import matmul
 
 RANK = (0, 1, 1, 1, 2, 2, 2, 2, 2)  # of each component
+SIZES = (1, 3, 5)  # of each rank
 
 
 def _basis() -> np.ndarray:
@@ -57,35 +58,65 @@ class Irreps(nn.Module):
         return (self.basis @ matrices.reshape(9, -1)).view(9, *matrices.shape[2:])
 
 
-def by_rank(x: Tensor, weights: Iterable[Tensor]) -> Tensor:
+def by_rank(x: Tensor, weights: Iterable[Tensor], times: Callable[[Tensor, Tensor], Tensor] = matmul) -> Tensor:
     """Multiply the last axis by one matrix for each rank."""
-    ranks = x.flatten(0, 1).split([count * x.shape[1] for count in (1, 3, 5)])
-    return torch.cat([matmul(rank, weight) for rank, weight in zip(ranks, weights, strict=True)]).view(
-        9, x.shape[1], -1
-    )
+    ranks = x.flatten(0, 1).split([count * x.shape[1] for count in SIZES])
+    return torch.cat([times(rank, weight) for rank, weight in zip(ranks, weights, strict=True)]).view(9, x.shape[1], -1)
 
 
 def mix(x: Tensor, layers: Iterable[Any]) -> Tensor:
     return by_rank(x, (layer.weight.T for layer in layers))
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
-        ctx.save_for_backward(a, b)
-        out = torch.mul(a[:, :1], b[0], out=a.new_empty(a.shape))
-        return out.addcmul_(a[:, 1:2], b[1]).addcmul_(a[:, 2:], b[2])
+class _Products(torch.autograd.Function):
+    """A sum of matrix products over the first two axes, of factors given two by two."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        a, b = ctx.saved_tensors
-        return product(grad, b.transpose(0, 1)), product(a.transpose(0, 1), grad)
+    def forward(ctx: Any, *factors: Tensor) -> Tensor:
+        ctx.save_for_backward(*factors)
+        terms = (
+            term
+            for a, b in zip(factors[::2], factors[1::2], strict=True)
+            for term in zip(a.split(1, 1), b.unbind(), strict=True)
+        )
+        out = torch.mul(*next(terms), out=factors[0].new_empty(factors[0].shape))
+        for column, row in terms:
+            out.addcmul_(column, row)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        factors = ctx.saved_tensors
+        # A factor that occurs twice gets its whole gradient in its first place, which saves a pass.
+        terms: list[list[Tensor]] = [[] for _ in factors]
+        for k, factor in enumerate(factors):
+            partner = factors[k ^ 1].transpose(0, 1)
+            first = next(n for n, each in enumerate(factors) if each is factor)
+            terms[first] += (partner, grad) if k % 2 else (grad, partner)
+        return tuple(products(*each) if each else None for each in terms)
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
-    """The matrix product over the first two axes."""
-    return _Product.apply(a, b)
+def products(*factors: Tensor) -> Tensor:
+    """`products(a, b, c, d)` is ab + cd."""
+    return _Products.apply(*factors)
+
+
+class _SquaredNorm(torch.autograd.Function):
+    """Autograd's own would take three passes over `x` to go back, not one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return (x * x).sum(0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * grad)
+
+
+def squared_norm(x: Tensor) -> Tensor:
+    return _SquaredNorm.apply(x)
 
 
 def normalised(x: Tensor) -> Tensor:
-    return x * ((x * x).sum(0) + 1).reciprocal()
+    return x * (squared_norm(x) + 1).reciprocal()

@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from mlipflow.models.graphs import Batch, Graph, sum_by
+from mlipflow.models.lanes import MOST_LANES
 from mlipflow.models.matmul import dense, matmul, padded
 from mlipflow.models.network import Network
-from mlipflow.models.tensornet.irreps import Irreps, by_rank, mix, normalised, product
+from mlipflow.models.tensornet.irreps import Irreps, by_rank, mix, normalised, products, squared_norm
 from mlipflow.models.tensornet.messages import Block, plan, send
 from mlipflow.models.tensornet.radial import Series, start_below
 
@@ -50,6 +51,10 @@ class FastTensorNet(Network):
         self._series: dict[float, Series] = {}
         self._frozen: dict[float, Tables] = {}
 
+    @property
+    def lanes(self) -> int:
+        return min(torch.get_num_threads(), MOST_LANES) if self.device.type == "cpu" else 1
+
     def weights_changed(self) -> None:
         self._series.clear()
         self._frozen.clear()
@@ -59,8 +64,7 @@ class FastTensorNet(Network):
         i, j, types = (tensor.numpy() for tensor in (batch.i, batch.j, batch.types))
         keys, pair = np.unique(np.minimum(i, j) * len(types) + np.maximum(i, j), return_inverse=True)
         elements, slot = np.unique(types, return_inverse=True)
-        # Padding is atoms and pairs that no edge touches, and slots that stay empty.
-        elements = np.resize(elements, len(elements) if len(elements) < 8 else -(-len(elements) // 8) * 8)
+        # Padding is atoms and pairs that no edge touches.
         shortest = min(graph.edges.distances.min(initial=np.inf) for graph in graphs)
         batch.extra = Layout(
             pair=torch.from_numpy(pair),
@@ -126,12 +130,12 @@ class FastTensorNet(Network):
         moments = torch.addcmul(outward, inward, irreps.parity[:, None]).transpose(0, 1).reshape(9, atoms, slots, -1)
         by_element = tables.other.index_select(0, layout.elements)[:, None] * tables.projections[:, None]
         x = torch.addcmul(
-            by_rank(moments.flatten(2), by_element.flatten(1, 2)),
-            by_rank(moments.sum(2), tables.projections),
+            by_rank(moments.flatten(2), by_element.flatten(1, 2), torch.mm),  # too many shapes for oneDNN
+            by_rank(moments.sum(2), tables.projections, torch.mm),
             tables.own.index_select(0, layout.types),
         )
 
-        gates = block.init_norm((x * x).sum(0))
+        gates = block.init_norm(squared_norm(x))
         for layer in block.linears_scalar:
             gates = block.act(dense(layer, gates))
         return mix(x, block.linears_tensor) * irreps.spread(gates.view(atoms, width, 3).permute(2, 0, 1))
@@ -141,11 +145,11 @@ class FastTensorNet(Network):
         x = normalised(x)
         y = mix(x, list(layer.linears_tensor)[:3])
         own, message = irreps.matrices(y), irreps.matrices(send(filters, y, blocks))
-        both = product(own, message)
-        both = both + (product(message, own) if layer.equivariance_invariance_group == "O(3)" else both)
+        mirrored = (message, own) if layer.equivariance_invariance_group == "O(3)" else (own, message)
+        both = products(own, message, *mirrored)
         change = mix(normalised(irreps.components(both)), list(layer.linears_tensor)[3:])
         square = irreps.matrices(change)
-        return x + change + irreps.components(product(square, square))
+        return x + change + irreps.components(products(square, square))
 
 
 def _filter(layer: Any, radial: Tensor) -> Tensor:
