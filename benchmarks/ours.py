@@ -1,5 +1,6 @@
 """mlipflow's side of each measurement. run.py starts it."""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -76,4 +77,5 @@ def large_epoch(who: str, device: torch.device, path: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     keep_freed_memory()
+    gc.freeze()
     measuring.main(globals())

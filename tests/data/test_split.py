@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ase import units
-from ase.build import bulk
+from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
 from ase.md.langevin import Langevin
 from helpers import as_frames, demo_data, needs_shared, rattled, standin
@@ -127,3 +127,8 @@ def test_fingerprints_survive_reordering_wrapping_rotating_and_rounding(seed):
         changed.append(Frame(frame.numbers[order], positions.round(8), (frame.cell @ turn).round(8), frame.pbc))
     assert (fingerprints(Dataset.from_frames(changed)) == fingerprints(data)).all()
     assert len(set(fingerprints(data))) == 10
+
+
+def test_fingerprints_stay_those_in_users_model_folders():
+    data = Dataset.from_frames(as_frames([bulk("LiF", "rocksalt", a=4.07), molecule("H2O")]))
+    assert fingerprints(data).tolist() == [9303944225723617335, 6383154206167382911]

@@ -9,7 +9,7 @@ from mlipflow import demo
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.models.io import load_model
-from mlipflow.models.references import fit_shift, with_atom_energies
+from mlipflow.models.references import fit_shift, roughness, with_atom_energies
 from mlipflow.study import Study
 from mlipflow.training import loop
 from mlipflow.training.batches import Examples
@@ -18,7 +18,7 @@ from mlipflow.training.objective import learning_rate, loss_and_errors
 from mlipflow.training.recipes import recipe_for
 
 REFERENCE = recipe_for(Study(recipe="reference"), "fine-tuned")
-DEFAULT = replace(recipe_for(Study(), "fine-tuned"), lr=3e-4, epochs=4, batch_size=4)
+DEFAULT = replace(recipe_for(Study(), "fine-tuned"), lr=3e-4, epochs=4, batch_size=4, energy_weight=1)
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +168,17 @@ def test_references_are_recovered_and_reach_unseen_elements():
     present = [NUMBERS[element] for element in data.elements]
     assert fitted[present] == pytest.approx(shift[present], abs=1e-4)
     assert fitted[NUMBERS["P"]] == pytest.approx(shift[NUMBERS["P"]], abs=0.05)
+
+
+def test_a_free_atoms_peculiarity_is_taken_out_of_an_unseen_elements_reference():
+    data, numbers = demo_data(150), np.arange(len(SYMBOLS))
+    peculiar = np.where(np.isin(numbers, np.arange(2, 100, 3)), np.random.default_rng(0).normal(size=len(numbers)), 0)
+    energies = dict(zip(SYMBOLS[1:], (-0.3 * numbers + peculiar)[1:], strict=True))
+    hint = roughness(np.zeros(len(SYMBOLS)), energies)
+    predicted = data.rows["energy"] + data.composition @ peculiar
+    unseen = np.setdiff1d(numbers[2:40], data.atoms["number"])
+    plain, hinted = (np.abs(fit_shift(data, predicted, hint=each) + peculiar)[unseen].mean() for each in (None, hint))
+    assert hinted < 0.8 * plain
 
 
 def test_with_one_stoichiometry_the_undetermined_part_stays_at_its_prior():

@@ -10,6 +10,7 @@ PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.25)
 MOST_NOISE = 0.2  # eV/atom
 MANY_ELEMENTS = 8
 COMMON = 100.0  # prior variance of a shift shared by all elements, relative to that of their own
+HINT = 3.0  # prior spread of the multiple of a hint, on the same scale
 
 
 def with_atom_energies(references: np.ndarray, atom_energies: dict[str, float]) -> np.ndarray:
@@ -18,19 +19,36 @@ def with_atom_energies(references: np.ndarray, atom_energies: dict[str, float]) 
     return changed
 
 
-def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0) -> np.ndarray:
+def roughness(references: np.ndarray, atom_energies: dict[str, float]) -> np.ndarray:
+    """How far each atom energy's change from `references` lies from that of its neighbours by atomic number.
+
+    Another functional changes the energies of solids smoothly. The rest is peculiar to the free atom, as in the
+    lanthanides, so it hints at the shift of an element that the data lacks.
+    """
+    rough, numbers = np.zeros(len(SYMBOLS)), np.sort([NUMBERS[element] for element in atom_energies])
+    if len(numbers) >= MANY_ELEMENTS:
+        change = (with_atom_energies(references, atom_energies) - references)[numbers]
+        before, after = (np.interp(numbers[1:-1] + step, numbers, change) for step in (-1, 1))
+        rough[numbers[1:-1]] = change[1:-1] - (before + after) / 2
+    return rough
+
+
+def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: np.ndarray | None = None) -> np.ndarray:
     """What to add to a model's references so that its `predicted` energies best fit the labels.
 
     It is a ridge regression on energies per atom, whose penalty is `caution` times that of the highest marginal
     likelihood. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from
-    their neighbours in the periodic table, which also reaches those that the data lacks.
+    their neighbours in the periodic table, which also reaches those that the data lacks, and the shift may follow
+    a multiple of `hint`.
     """
     labelled = np.flatnonzero(data.has("energy"))
     if not len(labelled):
         return np.zeros(len(SYMBOLS))
     natoms = data.natoms[labelled]
     shares = data.composition[labelled].toarray() / natoms[:, None]
-    prior = np.linalg.cholesky(_prior_covariance()) if shares.any(0).sum() >= MANY_ELEMENTS else np.eye(len(SYMBOLS))
+    prior = np.eye(len(SYMBOLS))
+    if shares.any(0).sum() >= MANY_ELEMENTS:
+        prior = np.column_stack([np.linalg.cholesky(_prior_covariance()), *([] if hint is None else [HINT * hint])])
     return prior @ _ridge(shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms, caution)
 
 

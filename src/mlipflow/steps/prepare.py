@@ -21,7 +21,7 @@ from mlipflow.files import write_json
 from mlipflow.models.folder import seen_structures
 from mlipflow.models.io import save_model
 from mlipflow.models.model import FORMATION, Model
-from mlipflow.models.references import fit_shift, with_atom_energies
+from mlipflow.models.references import fit_shift, roughness, with_atom_energies
 from mlipflow.steps.gather import Gathered, atom_energies, divide, gather
 from mlipflow.steps.prepared import SIDES, Prepared
 from mlipflow.steps.protocol import Reporter, finish
@@ -108,7 +108,8 @@ def _zero_shot(
     prior = with_atom_energies(model.references, energies)
     choices = {} if model.formation else {"foundation": model.references} | ({"atoms": prior} if energies else {})
     if data.has("energy")[train].any():
-        choices["fitted"] = prior + fit_shift(data.take(train), under(prior).energy[train])
+        hint = roughness(model.references, energies)
+        choices["fitted"] = prior + fit_shift(data.take(train), under(prior).energy[train], hint=hint)
     for name, references in choices.items():
         about, known = model.about, seen
         if name == "fitted":

@@ -73,8 +73,8 @@ class Examples:
 class Steps:
     """The steps of each epoch. They follow from the seed and the epoch alone, so a resumed run repeats them."""
 
-    REPLAY_SHARE = 0.5  # replayed atoms for each training atom
-    REPLAY_WEIGHT = 0.25
+    REPLAY_SHARE = 0.3  # replayed atoms for each training atom
+    REPLAY_WEIGHT = 0.1
 
     def __init__(self, train: Examples, replay: Examples | None, batch_size: int, seed: int) -> None:
         self.train, self.replay, self.batch_size, self.seed = train, replay, batch_size, seed

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.models.model import Model
-from mlipflow.models.references import fit_shift, with_atom_energies
+from mlipflow.models.references import fit_shift, roughness, with_atom_energies
 from mlipflow.models.starts import property_model, start_elements_alike, with_radial_functions, with_random_weights
 from mlipflow.training.batches import Examples, Steps
 from mlipflow.training.loop import Fit, History, validate
@@ -37,7 +38,8 @@ class Case:
             start_elements_alike(model.network)
         if self.recipe.references != "foundation":
             model.references = with_atom_energies(model.references, atom_energies)
-        return self._refitted(model, CAUTION) if self.recipe.references == "fitted" else model
+        hint = roughness(foundation.references, atom_energies)
+        return self._refitted(model, CAUTION, hint) if self.recipe.references == "fitted" else model
 
     def start_property_model(self, architecture: str, dtype: torch.dtype, device: torch.device) -> Model:
         torch.manual_seed(self.seed)
@@ -66,9 +68,9 @@ class Case:
             model.references = min(candidates, key=self._validation_error).references
         return history
 
-    def _refitted(self, model: Model, caution: float = 1.0) -> Model:
+    def _refitted(self, model: Model, caution: float = 1.0, hint: np.ndarray | None = None) -> Model:
         predicted = model.predict(self.train, derivatives=False).energy
-        return replace(model, references=model.references + fit_shift(self.train, predicted, caution))
+        return replace(model, references=model.references + fit_shift(self.train, predicted, caution, hint))
 
     def _validation_error(self, model: Model) -> float:
         return float(validate(Examples(self.val or self.train, model), self.recipe, derivatives=False)[1])

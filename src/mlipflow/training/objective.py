@@ -24,6 +24,7 @@ def loss_and_errors(network: Network, part: Part, recipe: Recipe, derivatives: b
     # A property model's loss is on standardised targets.
     scale = network.scale if network.per_atom else 1.0
     terms = list(zip(differences, part.weights, strict=False))
+    assert recipe.energy_weight is not None, "the recipe is not sized"
     importance = (recipe.energy_weight, recipe.force_weight, recipe.stress_weight)
     losses = [w * (_penalty(d / scale, recipe) * share).sum() for (d, share), w in zip(terms, importance, strict=False)]
     return torch.stack([torch.stack(losses).sum(), *((d.detach().abs() * share).sum() for d, share in terms)])
@@ -40,7 +41,7 @@ def make_optimizer(parameters: Iterable[Tensor], recipe: Recipe) -> torch.optim.
         return torch.optim.Adam(parameters, lr=recipe.lr, fused=True)
     from pytorch_optimizer import SOAP
 
-    return SOAP(list(parameters), lr=recipe.lr, weight_decay=0.0)
+    return SOAP(list(parameters), lr=recipe.lr, weight_decay=0.0, max_precondition_dim=recipe.soap_width)
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:

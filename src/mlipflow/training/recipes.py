@@ -12,16 +12,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Recipe:
-    """An `lr`, `epochs` or `batch_size` of 0 follows the data: see `sized`."""
+    """An `lr`, `epochs` or `batch_size` of 0, or an `energy_weight` of None, follows the data: see `sized`."""
 
     lr: float = 0.0
     epochs: int = 0
     batch_size: int = 0
     batch_atoms: int = 150
     optimizer: str = "soap"
+    soap_width: int = 1024  # a matrix's longer sides go without a preconditioner, which costs their cube
     loss: str = "l1"
     huber_delta: float = 1.0
-    energy_weight: float = 1.0
+    energy_weight: float | None = None
     force_weight: float = 1.0
     stress_weight: float = 0.1
     schedule: str = "linear"  # warm-up and linear decay, each step; or "cosine", each epoch
@@ -46,6 +47,7 @@ _REFERENCE = Recipe(
     references="atoms",
     deep_radial_functions=0,
 )
+_EFORM = Recipe(energy_weight=1.0)
 _REFERENCE_EFORM = replace(_REFERENCE, lr=1e-3, epochs=200, batch_size=64, loss="mse", references="fitted")
 
 # By recipe, by whether the target is a formation energy, and by kind of case.
@@ -54,10 +56,10 @@ RECIPES = {
     ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(),
+    ("default", False, "fine-tuned"): Recipe(soap_width=128),
     ("default", False, "scratch"): Recipe(lr=6e-3, radial_functions=5, elements_alike=True),
-    ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
-    ("default", True, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
+    ("default", True, "fine-tuned"): replace(_EFORM, lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
+    ("default", True, "scratch"): replace(_EFORM, lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
 }
 FEWEST_STEPS = 150
 MOST_ATOM_PASSES = 3_000_000  # but never fewer than ten epochs
@@ -74,7 +76,8 @@ def sized(recipe: Recipe, train: "Dataset") -> Recipe:
     """Settle what follows the data.
 
     Few atoms of each of many elements are soon overfitted, and want a short, gentle run near the foundation. Many
-    atoms of a few elements keep gaining from longer and bolder training, and from more radial functions.
+    atoms of a few elements keep gaining from longer and bolder training, more weight on energies and more radial
+    functions.
     """
     atoms = len(train.atoms)
     depth = min(max(atoms / len(train.elements) / 100, 1), 100)
@@ -84,6 +87,7 @@ def sized(recipe: Recipe, train: "Dataset") -> Recipe:
         recipe,
         lr=recipe.lr or 3e-4 * depth**0.27,
         batch_size=batch_size,
+        energy_weight=depth**0.15 if recipe.energy_weight is None else recipe.energy_weight,
         epochs=recipe.epochs or round(max(epochs, FEWEST_STEPS / math.ceil(len(train) / batch_size))),
         radial_functions=max(recipe.radial_functions, recipe.deep_radial_functions * (depth >= 5)),
     )
