@@ -22,7 +22,10 @@ from mlipflow.models.io import build, load_model, save_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.starts import with_radial_functions
 from mlipflow.models.tensornet import network as fast
+from mlipflow.models.tensornet.radial import Series
+from mlipflow.training.batches import Examples
 from mlipflow.training.case import Case
+from mlipflow.training.objective import loss_and_errors
 from mlipflow.training.recipes import Recipe
 
 PBE = SHARED / "models/tensornet-matpes-pbe"
@@ -161,6 +164,16 @@ def test_training_needs_neither_det_nor_prod_which_fail_on_lumi():
         Case(demo_data(4), demo_data(2), Recipe(lr=1e-4, epochs=1, batch_size=2), seed=0).fit(trained)
     assert any("embedding_bag" in name for name in used)
     assert not [name for name in used if re.search(r"prod|det\b", name)]
+
+
+def test_a_step_stays_on_its_device_and_never_reads_a_value_back(monkeypatch):
+    """torch's meta device has no values, so anything that would make a GPU's host wait fails on it."""
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    monkeypatch.setattr(Series, "fitting", lambda _, *rest: Series.of_length(64, *rest))  # waits, every 50 steps
+    model = load_model(Path(demo.FOUNDATION), device="meta")
+    (part,) = Examples(demo_data(4), model).parts(np.arange(4))
+    loss_and_errors(model.network.train(), part, Recipe(), True)[0].backward()
+    assert model.network.stock.tensor_embedding.emb.weight.grad.is_meta
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from mlipflow import units
 from mlipflow.evaluation.errors import paired
+from mlipflow.evaluation.offsets import has_spare_structures, off_composition, shares_of
 from mlipflow.report import Entry
 from mlipflow.report.analysis import Analysis
 
@@ -112,7 +113,13 @@ def parity(analysis: Analysis, seeds: list[Entry], best: Entry) -> Figure:
     figure, axes = _panels(analysis)
     predicted = analysis.predictions(next(case for case in seeds if case["seed"] == best["seed"]))
     for axis, metric in zip(axes, analysis.metrics.values(), strict=True):
-        label, value, _ = paired(analysis.test, predicted, metric)
+        label, value, owner = paired(analysis.test, predicted, metric)
+        title = metric.title
+        if metric.label == "energy" and not analysis.formation:
+            shares = shares_of(analysis.test.take(owner))
+            if has_spare_structures(shares):  # or elements' energies, tens of eV apart, would hide every error
+                offsets = label - off_composition(shares, label, rounds=1)
+                label, value, title = label - offsets, value - offsets, "Energy less offsets"
         factor, unit = (metric.factor, metric.unit) if metric.label == "stress" else (1, metric.unit.removeprefix("m"))
         # The worst points are always drawn; the rest are thinned.
         worst_first = np.argsort(-np.abs(label - value))
@@ -121,6 +128,6 @@ def parity(analysis: Analysis, seeds: list[Entry], best: Entry) -> Figure:
             label[shown] * factor, value[shown] * factor, s=7, alpha=0.5, linewidths=0, color=COLOURS["fine-tuned"]
         )
         axis.axline((label.mean() * factor,) * 2, slope=1, color=GREY, linewidth=0.8)
-        axis.set(xlabel=f"{metric.title}, label ({unit})", ylabel=f"Predicted ({unit})")
+        axis.set(xlabel=f"{title}, label ({unit})", ylabel=f"Predicted ({unit})")
     figure.suptitle(f"{best['name']}, on the test set", fontsize="medium")
     return figure

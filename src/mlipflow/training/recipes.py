@@ -22,7 +22,7 @@ class Recipe:
     soap_width: int = 1024  # a matrix's longer sides go without a preconditioner, which costs their cube
     loss: str = "l1"
     huber_delta: float = 1.0
-    energy_weight: float | None = None
+    energy_weight: float | None = 1.0
     force_weight: float = 1.0
     stress_weight: float = 0.1
     schedule: str = "linear"  # warm-up and linear decay, each step; or "cosine", each epoch
@@ -40,14 +40,12 @@ _REFERENCE = Recipe(
     batch_size=16,
     optimizer="adam",
     loss="huber",
-    energy_weight=1.0,
     schedule="cosine",
     final_lr_fraction=0.01,
     clip=None,
     references="atoms",
     deep_radial_functions=0,
 )
-_EFORM = Recipe(energy_weight=1.0)
 _REFERENCE_EFORM = replace(_REFERENCE, lr=1e-3, epochs=200, batch_size=64, loss="mse", references="fitted")
 
 # By recipe, by whether the target is a formation energy, and by kind of case.
@@ -56,10 +54,10 @@ RECIPES = {
     ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(soap_width=128),
-    ("default", False, "scratch"): Recipe(lr=6e-3, radial_functions=5, elements_alike=True),
-    ("default", True, "fine-tuned"): replace(_EFORM, lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
-    ("default", True, "scratch"): replace(_EFORM, lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
+    ("default", False, "fine-tuned"): Recipe(energy_weight=None, soap_width=128),
+    ("default", False, "scratch"): Recipe(energy_weight=None, lr=6e-3, radial_functions=5, elements_alike=True),
+    ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
+    ("default", True, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
 }
 FEWEST_STEPS = 150
 MOST_ATOM_PASSES = 3_000_000  # but never fewer than ten epochs
