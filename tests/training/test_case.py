@@ -181,6 +181,16 @@ def test_a_free_atoms_peculiarity_is_taken_out_of_an_unseen_elements_reference()
     assert hinted < 0.8 * plain
 
 
+@pytest.mark.parametrize("count", [12, 150])
+def test_a_structure_that_the_model_gets_wildly_wrong_does_not_move_the_references(count):
+    data = demo_data(150)
+    if count == 12:
+        data = Dataset.from_frames(replace(data[0], energy=0.01 * k) for k in range(count))
+    predicted = data.rows["energy"] + 3 * data.natoms
+    predicted[0] += 30 * data.natoms[0]
+    assert (data.composition @ fit_shift(data, predicted)) / data.natoms == pytest.approx(-3, abs=0.01)
+
+
 def test_with_one_stoichiometry_the_undetermined_part_stays_at_its_prior():
     frames = as_frames([awkward_structures()["compound"]] * 5)
     data = Dataset.from_frames(replace(frame, energy=-30.0) for frame in frames)

@@ -8,6 +8,7 @@ from mlipflow.models.periodic import places
 
 PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.25)
 MOST_NOISE = 0.2  # eV/atom
+FAR_OFF = 0.5  # eV/atom
 MANY_ELEMENTS = 8
 COMMON = 100.0  # prior variance of a shift shared by all elements, relative to that of their own
 HINT = 3.0  # prior spread of the multiple of a hint, on the same scale
@@ -49,7 +50,21 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: 
     prior = np.eye(len(SYMBOLS))
     if shares.any(0).sum() >= MANY_ELEMENTS:
         prior = np.column_stack([np.linalg.cholesky(_prior_covariance()), *([] if hint is None else [HINT * hint])])
-    return prior @ _ridge(shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms, caution)
+    features, targets = shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms
+    trust = _trust(features, targets)
+    return prior @ _ridge(features * trust[:, None], targets * trust, caution)
+
+
+def _trust(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """1, but less for the few structures that the model gets wildly wrong, such as the collapsed end of an MD run."""
+    trust = np.ones(len(targets))
+    for _ in range(6):
+        misfit = np.abs(targets - features @ _ridge(features * trust[:, None], targets * trust, 1.0))
+        limit = max(FAR_OFF, 5 * np.median(misfit))
+        before, trust = trust, limit / np.maximum(misfit, limit)
+        if np.allclose(before, trust, atol=0.01):
+            break
+    return trust
 
 
 def _prior_covariance() -> np.ndarray:

@@ -43,14 +43,18 @@ def error_on_test(case: Entry, key: str) -> float | None:
     return case[key]["test"] if isinstance(case[key], dict) else case[key]
 
 
+def _name(case: Entry, results: Entry) -> str:
+    several = len({each["seed"] for each in results["cases"]} - {None}) > 1
+    return case["name"] + (f", seed {case['seed']}" if several and case.get("seed") is not None else "")
+
+
 def cases_table(results: Entry, intervals: bool = True) -> Table:
     cases, formation = results["cases"], is_formation(results)
-    several = len({case["seed"] for case in cases} - {None}) > 1
     headings = [f"{name} (eV/atom)" for name in ("Training", "Validation", "Test")]
     header = ["Case", "Structures", *(headings if formation else (m.heading for m in metrics_of(results).values()))]
     rows = [[*header, "Time (s)"] + ["Published"] * bool(results["published"])]
     for case in [*filter(None, [results["baseline"]]), *cases]:
-        name = case["name"] + (f", seed {case['seed']}" if several and case.get("seed") is not None else "")
+        name = _name(case, results)
         bounds = case.get("intervals", {}) if intervals else {}
         if "error" in case:
             errors = ["failed", "", ""]
@@ -77,7 +81,10 @@ def means_table(results: Entry) -> Table:
 def other_table(results: Entry, intervals: bool = True) -> Table:
     found = metrics_of(results)
     rows = [
-        [case["name"], *(with_interval(other[key], other["intervals"][key] if intervals else None) for key in found)]
+        [
+            _name(case, results),
+            *(with_interval(other[key], other["intervals"][key] if intervals else None) for key in found),
+        ]
         for case in results["cases"]
         if (other := case.get("other"))
     ]
