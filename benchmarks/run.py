@@ -22,6 +22,8 @@ from typing import Any
 
 from inputs import Inputs
 
+from mlipflow.tasks import launch
+
 HERE = Path(__file__).parent
 MLIPFLOW = str(Path(sys.executable).with_name("mlipflow"))
 # mlipflow tells glibc to keep freed memory; MatGL gets the same help here, which about halves its time.
@@ -40,6 +42,8 @@ class Bench:
         python = self.options.peers if who in ("warp", "jax", "mace") else sys.executable
         script = HERE / ("ours.py" if who == "mlipflow" else "peers.py")
         settings = {} if who in ("mlipflow", "as installed") else ALLOCATOR
+        if who == "mlipflow" and function != "md":  # these run in a step's process
+            settings = launch.DEFAULTS
         command = [python, script, function, json.dumps([who, self.options.device, *arguments], default=str)]
         patience = None if who == "mlipflow" else self.options.patience
         try:

@@ -82,3 +82,15 @@ def test_own_test_set_other_chemistry_replay_and_seeds(user):
     assert (results["data"]["other"], results["data"]["replay"]) == (20, 40)
     assert any("5 structures are in the test set too" in note for note in results["data"]["notes"])
     assert results["means"][0][ERRORS[1]]["spread"] > 0 and results["cases"][0]["other"][ERRORS[1]] > 0
+
+
+def test_other_chemistry_may_be_at_another_level_of_theory(user):
+    ase.io.write(user.folder / "own.extxyz", own := ase.io.read(demo.DATA, ":150"))
+    other = ase.io.read(demo.DATA, "150:153")
+    for atoms in other:
+        atoms.calc.results["energy"] -= 15 * len(atoms)
+    ase.io.write(user.folder / "other.extxyz", other)
+    flags = ["--foundation", demo.FOUNDATION, "--cases", "zero-shot", "--data", "own.extxyz"]
+    assert "wild label" in user.run("finetune", *flags, "other.extxyz", ok=False).stderr
+    user.run("finetune", *flags, "--other-data", "other.extxyz")
+    assert (sum(user.results()["split"].values()), user.results()["data"]["other"]) == (len(own), 3)

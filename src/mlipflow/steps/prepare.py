@@ -12,7 +12,7 @@ from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import Frame
 from mlipflow.data.predictions import Predictions
-from mlipflow.data.sides import REPLAY
+from mlipflow.data.sides import OTHER, REPLAY
 from mlipflow.data.theory import level_of_theory
 from mlipflow.errors import UserError
 from mlipflow.evaluation.label_check import check_labels
@@ -81,15 +81,19 @@ def _reported(data: Dataset, report: Reporter) -> Iterator[Frame]:
 
 
 def _check(gathered: Gathered, predicted: Predictions, spec: dict[str, Any]) -> None:
-    labelled = np.flatnonzero(gathered.role != REPLAY)
-    findings = check_labels(gathered.data.take(labelled), predicted.take(gathered.data, labelled))
-    wild = {int(labelled[k]): reason for k, reason in findings.wild.items()}
+    causes, wild = list[str](), dict[int, str]()
+    # Nothing learns from the other chemistry, whose forces show forgetting even at another level of theory.
+    for chosen in (~np.isin(gathered.role, (OTHER, REPLAY)), gathered.role == OTHER):
+        if len(rows := np.flatnonzero(chosen)):
+            findings = check_labels(gathered.data.take(rows), predicted.take(gathered.data, rows))
+            causes += findings.causes
+            wild |= {int(rows[k]): reason for k, reason in findings.wild.items()}
     if spec["from_hub"]:  # nothing that the user could mend, and the reference study kept every structure
-        gathered.notes += findings.causes + [f"{gathered.data[k].where}: {reason}" for k, reason in wild.items()]
+        gathered.notes += causes + [f"{gathered.data[k].where}: {reason}" for k, reason in wild.items()]
         return
     try:
-        if findings.causes:
-            raise UserError("\n".join(findings.causes))
+        if causes:
+            raise UserError("\n".join(causes))
         gathered.drop(wild, fault=True)
         refuse_faults(Collection(gathered.data, [], gathered.left_out), [], Reading(**spec["reading"]))
     except UserError as error:

@@ -38,10 +38,12 @@ def _penalty(difference: Tensor, recipe: Recipe) -> Tensor:
 
 def make_optimizer(parameters: Iterable[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "adam":
-        return torch.optim.Adam(parameters, lr=recipe.lr, fused=True)
+        return torch.optim.AdamW(parameters, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
     from pytorch_optimizer import SOAP
 
-    return SOAP(list(parameters), lr=recipe.lr, weight_decay=0.0, max_precondition_dim=recipe.soap_width)
+    return SOAP(
+        list(parameters), lr=recipe.lr, weight_decay=recipe.weight_decay, max_precondition_dim=recipe.soap_width
+    )
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:

@@ -27,6 +27,7 @@ class Recipe:
     stress_weight: float = 0.1
     schedule: str = "linear"  # warm-up and linear decay, each step; or "cosine", each epoch
     final_lr_fraction: float = 0.0
+    weight_decay: float = 0.0  # decoupled, for a run of 1,000 steps: `sized` keeps its total effect
     clip: float | None = 1.0
     references: str = "fitted"
     radial_functions: int = 0  # a foundation with fewer smooth Bessel functions gets this many
@@ -55,7 +56,9 @@ RECIPES = {
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
     ("default", False, "fine-tuned"): Recipe(energy_weight=None, soap_width=128),
-    ("default", False, "scratch"): Recipe(energy_weight=None, lr=6e-3, radial_functions=5, elements_alike=True),
+    ("default", False, "scratch"): Recipe(
+        energy_weight=None, lr=6e-3, weight_decay=0.25, radial_functions=5, elements_alike=True
+    ),
     ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
     ("default", True, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
 }
@@ -80,12 +83,15 @@ def sized(recipe: Recipe, train: "Dataset") -> Recipe:
     atoms = len(train.atoms)
     depth = min(max(atoms / len(train.elements) / 100, 1), 100)
     batch_size = recipe.batch_size or math.ceil(min(recipe.batch_atoms / atoms, 1 / 4) * len(train) * depth**0.05)
-    epochs = min(32 * depth**0.3, max(MOST_ATOM_PASSES / atoms, 10))
+    steps = math.ceil(len(train) / batch_size)
+    wanted = min(32 * depth**0.3, max(MOST_ATOM_PASSES / atoms, 10))
+    epochs = recipe.epochs or round(max(wanted, FEWEST_STEPS / steps))
     return replace(
         recipe,
         lr=recipe.lr or 3e-4 * depth**0.27,
         batch_size=batch_size,
+        weight_decay=recipe.weight_decay * 1000 / (epochs * steps),
         energy_weight=depth**0.15 if recipe.energy_weight is None else recipe.energy_weight,
-        epochs=recipe.epochs or round(max(epochs, FEWEST_STEPS / math.ceil(len(train) / batch_size))),
+        epochs=epochs,
         radial_functions=max(recipe.radial_functions, recipe.deep_radial_functions * (depth >= 5)),
     )
