@@ -41,6 +41,7 @@ def limit(who: str, device: torch.device, folder: str, path: str, batch_size: in
     square = torch.rand(1024, 1024, device=device)
     rate = 2 * 1024**3 / measuring.repeated(lambda: matmul.matmul(square, square))
     matmul.ONEDNN = False  # the counter knows only torch's own products
+    torch.set_num_threads(1)  # and sees only its own thread
     data = collect([path], Wanted()).data
     with FlopCounterMode(display=False) as counter:
         _epochs(load_model(Path(folder), device=device), data, replace(REFERENCE, batch_size=batch_size, epochs=1))

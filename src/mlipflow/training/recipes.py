@@ -16,6 +16,7 @@ class Recipe:
 
     lr: float = 0.0
     epochs: int = 0
+    most_epochs: int = 130
     batch_size: int = 0
     batch_atoms: int = 150
     optimizer: str = "soap"
@@ -55,7 +56,7 @@ RECIPES = {
     ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(energy_weight=None, soap_width=128),
+    ("default", False, "fine-tuned"): Recipe(most_epochs=50, energy_weight=None, soap_width=128),
     ("default", False, "scratch"): Recipe(
         energy_weight=None, lr=6e-3, weight_decay=0.25, radial_functions=5, elements_alike=True
     ),
@@ -84,7 +85,7 @@ def sized(recipe: Recipe, train: "Dataset") -> Recipe:
     depth = min(max(atoms / len(train.elements) / 100, 1), 100)
     batch_size = recipe.batch_size or math.ceil(min(recipe.batch_atoms / atoms, 1 / 4) * len(train) * depth**0.05)
     steps = math.ceil(len(train) / batch_size)
-    wanted = min(32 * depth**0.3, max(MOST_ATOM_PASSES / atoms, 10))
+    wanted = min(32 * depth**0.3, recipe.most_epochs, max(MOST_ATOM_PASSES / atoms, 10))
     epochs = recipe.epochs or round(max(wanted, FEWEST_STEPS / steps))
     return replace(
         recipe,
