@@ -91,7 +91,7 @@ def sized(recipe: Recipe, train: "Dataset") -> Recipe:
         recipe,
         lr=recipe.lr or 3e-4 * depth**0.27,
         batch_size=batch_size,
-        weight_decay=recipe.weight_decay * 1000 / (epochs * steps),
+        weight_decay=recipe.weight_decay * 1000 / max(epochs * steps, FEWEST_STEPS),
         energy_weight=depth**0.15 if recipe.energy_weight is None else recipe.energy_weight,
         epochs=epochs,
         radial_functions=max(recipe.radial_functions, recipe.deep_radial_functions * (depth >= 5)),
