@@ -1,6 +1,6 @@
 """mlipflow's side of each measurement. run.py starts it."""
 
-import gc
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,10 @@ from mlipflow.data.collect import collect
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.readers.labels import Wanted
 from mlipflow.models import matmul
-from mlipflow.models.device import keep_freed_memory
 from mlipflow.models.io import build, load_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.starts import property_model
+from mlipflow.steps.runtime import Runtime
 from mlipflow.training.case import Case
 from mlipflow.training.recipes import RECIPES, Recipe
 
@@ -77,6 +77,6 @@ def large_epoch(who: str, device: torch.device, path: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
-    gc.freeze()
+    if sys.argv[1] != "md":  # `Calculator` runs in the user's own process, not in a step's
+        Runtime.start("cpu", 32)
     measuring.main(globals())

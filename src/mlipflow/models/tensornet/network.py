@@ -64,11 +64,10 @@ class FastTensorNet(Network):
         i, j, types = (tensor.numpy() for tensor in (batch.i, batch.j, batch.types))
         keys, pair = np.unique(np.minimum(i, j) * len(types) + np.maximum(i, j), return_inverse=True)
         elements, slot = np.unique(types, return_inverse=True)
-        # Padding is atoms and pairs that no edge touches.
         shortest = min(graph.edges.distances.min(initial=np.inf) for graph in graphs)
         batch.extra = Layout(
             pair=torch.from_numpy(pair),
-            pairs=padded(len(keys)),
+            pairs=padded(len(keys)),  # padding is pairs, and atoms below, that no edge touches
             blocks=plan(*np.divmod(keys, len(types)), CPU_BLOCK if self.device.type == "cpu" else 64 * CPU_BLOCK),
             elements=torch.from_numpy(elements),
             slot_at_i=torch.from_numpy(i * len(elements) + slot[j]),
