@@ -8,6 +8,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+import ase.io
 import numpy as np
 from ase.build import bulk
 
@@ -19,6 +20,11 @@ from mlipflow.data.writers import write_extxyz
 from mlipflow.study import Selection
 
 POOL = "data/li-r2scan-standin/pool.jsonl.gz"
+OTHER_SETS = {
+    "water": "data/water/train.extxyz.gz",
+    "acetylacetone": "data/acetylacetone/train_300K.xyz.gz",
+    "alkali-hot": "data/alkali-hot/mpf-alkali-TP.xyz.gz",
+}
 
 
 @dataclass
@@ -38,6 +44,13 @@ class Inputs:
 
     def molybdenum(self, count: int) -> Path:
         return self._written("mo", self._read("data/mlearn/Mo-train.extxyz.gz", limit=count))
+
+    def sample(self, name: str, count: int) -> Path:
+        return self._written(f"{name}-{count}", self._read(OTHER_SETS[name], limit=count))
+
+    def water(self, side: int) -> Path:
+        atoms = ase.io.read(self.shared / OTHER_SETS["water"], 0) * side
+        return self._written(f"water-box-{side}", [Frame.from_atoms(atoms)])
 
     def large_cells(self, count: int) -> Path:
         """Rattled Li2O of 252 atoms. Only the labels' presence matters."""

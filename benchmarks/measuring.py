@@ -40,10 +40,19 @@ def per_step(epoch_ends: list[float], steps: int) -> dict[str, float]:
 
 
 def md_step(calculator: Any, path: str) -> dict[str, float]:
-    atoms = ase.io.read(path)
+    """From 600 K, so that neighbour lists go stale. It is a mean, since only some steps renew them."""
+    atoms = ase.io.read(path, 0)
     atoms.calc = calculator
-    dynamics = VelocityVerlet(atoms, units.fs)
-    seconds = repeated(dynamics.step)
+    thermal = np.sqrt(units.kB * 600 / atoms.get_masses())[:, None]
+    atoms.set_velocities(thermal * np.random.default_rng(0).normal(size=(len(atoms), 3)))
+    dynamics = VelocityVerlet(atoms, (0.5 if 1 in atoms.numbers else 1) * units.fs)
+    for _ in range(3):
+        dynamics.step()
+    start, steps = now(), 0
+    while steps < 2 or now() - start < SECONDS:
+        dynamics.step()
+        steps += 1
+    seconds = (now() - start) / steps
     return {"seconds": seconds, "ns/day at 1 fs": 0.0864 / seconds}
 
 

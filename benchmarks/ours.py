@@ -1,33 +1,33 @@
 """mlipflow's side of each measurement. run.py starts it."""
 
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import measuring
+import numpy as np
 import torch
 from measuring import now
-from torch.utils.flop_counter import FlopCounterMode
 
 from mlipflow import Calculator, demo
 from mlipflow.data.collect import collect
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.readers.labels import Wanted
-from mlipflow.models import matmul
-from mlipflow.models.io import build, load_model, wrap
+from mlipflow.models.io import build, load_model, save_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.starts import property_model
 from mlipflow.steps.runtime import Runtime
 from mlipflow.training.case import Case
-from mlipflow.training.recipes import RECIPES, Recipe
+from mlipflow.training.recipes import RECIPES, Recipe, sized
 
 REFERENCE = RECIPES["reference", False, "fine-tuned"]
 
 
-def _epochs(model: Model, data: Dataset, recipe: Recipe) -> dict[str, float]:
+def _epochs(model: Model, data: Dataset, recipe: Recipe, val: Dataset | None = None) -> dict[str, float]:
     ends: list[float] = []
-    Case(data, None, recipe, 0).fit(model, report=lambda _, done: ends.append(now()) if done % 1 == 0 else None)
+    Case(data, val, recipe, 0).fit(model, report=lambda _, done: ends.append(now()) if done % 1 == 0 else None)
     return measuring.per_step(ends, -(-len(data) // recipe.batch_size)) if len(ends) > 1 else {}
 
 
@@ -36,17 +36,28 @@ def train(who: str, device: torch.device, folder: str, path: str, batch_size: in
     return _epochs(load_model(Path(folder), device=device), data, recipe)
 
 
-def limit(who: str, device: torch.device, folder: str, path: str, batch_size: int) -> dict[str, float]:
-    """How long a step's matrix products would take at this machine's best rate."""
-    square = torch.rand(1024, 1024, device=device)
-    rate = 2 * 1024**3 / measuring.repeated(lambda: matmul.matmul(square, square))
-    matmul.ONEDNN = False  # the counter knows only torch's own products
-    torch.set_num_threads(1)  # and sees only its own thread
+def default_case(folder: str, path: str, batch_size: int, device: torch.device, **changes: Any) -> tuple[Case, Model]:
+    """Fine-tuning as a study does it, with a seventh as many structures to validate on."""
     data = collect([path], Wanted()).data
-    with FlopCounterMode(display=False) as counter:
-        _epochs(load_model(Path(folder), device=device), data, replace(REFERENCE, batch_size=batch_size, epochs=1))
-    flop = counter.get_total_flops() / -(-len(data) // batch_size)
-    return {"seconds": flop / rate, "GFLOP": flop / 1e9, "GFLOP/s": rate / 1e9}
+    recipe = sized(replace(RECIPES["default", False, "fine-tuned"], batch_size=batch_size, **changes), data)
+    case = Case(data, data.take(np.arange(max(len(data) // 7, 1))), recipe, 0)
+    return case, case.start(load_model(Path(folder), device=device), False, {})
+
+
+def train_default(who: str, device: torch.device, folder: str, path: str, batch_size: int) -> dict[str, float]:
+    case, model = default_case(folder, path, batch_size, device, epochs=16)
+    return _epochs(model, case.train, case.recipe, case.val)
+
+
+def narrow_model(who: str, device: torch.device, folder: str, path: str, out: str) -> dict[str, float]:
+    """The foundation's shape with 32 channels, trained just enough to hold together in MD."""
+    foundation, data = load_model(Path(folder)), collect([path], Wanted()).data
+    case = Case(data, None, Recipe(lr=6e-3, epochs=15, batch_size=1), 0)
+    torch.manual_seed(0)
+    network = wrap(build("TensorNet", foundation.network.stock._init_args | {"units": 32})).to(device)
+    case.fit(model := case.start(Model(network, foundation.references), False, {}))
+    save_model(model, Path(out), np.empty(0, np.uint64))
+    return {}
 
 
 def md(who: str, device: torch.device, folder: str, path: str) -> dict[str, float]:
@@ -56,7 +67,7 @@ def md(who: str, device: torch.device, folder: str, path: str) -> dict[str, floa
 def eform(who: str, device: torch.device, name: str, path: str) -> dict[str, float]:
     data = collect([path], Wanted(labels="formation")).data
     model = property_model(name, data.rows["energy"] / data.natoms, torch.float32, device)
-    return _epochs(model, data, replace(RECIPES["reference", True, "scratch"], epochs=4))
+    return _epochs(model, data, replace(RECIPES["reference", True, "scratch"], epochs=6))
 
 
 def read(who: str, device: torch.device, folder: str, path: str) -> dict[str, Any]:
@@ -78,5 +89,5 @@ def large_epoch(who: str, device: torch.device, path: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     if sys.argv[1] != "md":  # `Calculator` runs in the user's own process, not in a step's
-        Runtime.start("cpu", 32)
+        Runtime.start("cpu" if json.loads(sys.argv[2])[1] == "cpu" else "gpu", 32)
     measuring.main(globals())

@@ -1,5 +1,6 @@
 """The peers' side of each measurement, through their own interfaces. It doesn't use mlipflow. run.py starts it."""
 
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -56,21 +57,24 @@ def train(who: str, device: torch.device, folder: str, path: str, batch_size: in
         return _train_mace(ase.io.read(path, ":"), batch_size, device)
 
     def labels(atoms: Any) -> dict[str, Any]:
-        stress = atoms.get_stress(voigt=False) / units.GPa
-        return {"energies": atoms.get_potential_energy(), "forces": atoms.get_forces(), "stresses": stress}
+        stress = {"stresses": atoms.get_stress(voigt=False) / units.GPa} if stressed else {}
+        return {"energies": atoms.get_potential_energy(), "forces": atoms.get_forces()} | stress
 
-    potential = _potential(who, folder, device)
+    potential, structures = _potential(who, folder, device), ase.io.read(path, ":")
+    stressed = "stress" in structures[0].calc.results
     module = PotentialLightningModule(
         model=potential.model,
         element_refs=potential.element_refs.property_offset.cpu().numpy(),
         data_std=potential.data_std,
-        stress_weight=0.1,
+        stress_weight=0.1 * stressed,
         loss="huber_loss",
         lr=2e-4,
     )
-    return _epochs(
-        module, _examples(potential.model, ase.io.read(path, ":"), labels), batch_size, collate_fn_pes, device
-    )
+    collate = partial(collate_fn_pes, include_stress=stressed)
+    return _epochs(module, _examples(potential.model, structures, labels), batch_size, collate, device)
+
+
+train_default = train  # mlipflow's default recipe is set against plain Adam, with no validation
 
 
 def _train_mace(structures: Any, batch_size: int, device: torch.device) -> dict[str, float]:

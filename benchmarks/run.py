@@ -28,7 +28,7 @@ HERE = Path(__file__).parent
 MLIPFLOW = str(Path(sys.executable).with_name("mlipflow"))
 # mlipflow tells glibc to keep freed memory; MatGL gets the same help here, which about halves its time.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-PARTS = ("training", "md", "scaling", "commands", "eform", "reading", "start")
+PARTS = ("training", "default", "md", "width", "scaling", "commands", "eform", "reading", "start")
 Row = tuple[str, str, dict[str, float]]  # the work, who did it, and what was measured
 
 
@@ -65,13 +65,27 @@ class Bench:
     def training(self) -> Iterator[Row]:
         peers = ("as installed", "eager", "compiled", "warp", "mace")
         yield from self.each("step, stand-in, batch 16", peers, "train", self.model, self.inputs.standin(96), 16)
-        yield (
-            "the same",
-            "its matrix products alone",
-            self.measure("mlipflow", "limit", self.model, self.inputs.standin(96), 16),
-        )
         yield from self.each("step, mlearn Mo, batch 4", peers, "train", self.model, self.inputs.molybdenum(16), 4)
         yield from self.each("step, 250 atoms, batch 2", peers, "train", self.model, self.inputs.large_cells(4), 2)
+
+    def default(self) -> Iterator[Row]:
+        """The default recipe, with SOAP and validation."""
+        sets = [("stand-in", self.inputs.standin(96), 16), ("250 atoms", self.inputs.large_cells(4), 1)]
+        for name, count, batch in (("water", 7, 1), ("acetylacetone", 120, 12), ("alkali-hot", 140, 20)):
+            sets.append((name, self.inputs.sample(name, count), batch))
+        for name, path, batch in sets:
+            work = f"default step, {name}, batch {batch}"
+            yield from self.each(work, ("eager", "warp"), "train_default", self.model, path, batch)
+
+    def width(self) -> Iterator[Row]:
+        narrow = self.folder / "narrow"
+        self.measure("mlipflow", "narrow_model", self.model, self.inputs.sample("water", 30), narrow)
+        for side in (1, 2):
+            work, box = f"MD step, {192 * side**3} atoms of water", self.inputs.water(side)
+            yield f"{work}, 32 channels", "mlipflow", self.measure("mlipflow", "md", narrow, box)
+            yield f"{work}, 128 channels", "mlipflow, wide", self.measure("mlipflow", "md", self.model, box)
+            if side == 1:
+                yield from self.each(f"{work}, 128 channels", ("eager", "warp"), "md", self.model, box)
 
     def md(self) -> Iterator[Row]:
         for side in (1, 2, 4, 8):

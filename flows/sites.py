@@ -16,7 +16,7 @@ from mlipflow.tasks.slurm import SlurmRunner
 def job_script(study: BaseStudy) -> str:
     site = load_site(study)
     import_dask()
-    with cluster_for(site, "train") as cluster:
+    with cluster_for(site, "train", site.cases_per_gpu) as cluster:
         return cluster.job_script()
 
 

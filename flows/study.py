@@ -1,7 +1,7 @@
 """One study from its inputs to its output folder. Potentials and formation energies take the same path."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def run_study(study: BaseStudy) -> Result:
     check_outdir(outdir, [study.foundation, *study.data, *study.test_data, *study.val_data])
     runner = runner_for(study)
     inputs = fetch_inputs(study)
-    with runner.progress.bars:
+    with runner.progress.bars, closing(runner):
         step = prepare_step(inputs, runner.environment)
         runner.plan(int(result_of(step.folder) is None), 1)
         plan = Plan(inputs, step, cached.run(cached.prepare, step, runner), runner.environment)

@@ -28,7 +28,7 @@ def import_dask() -> None:
         import dask_jobqueue  # noqa: F401
 
 
-def cluster_for(site: Site, name: str) -> Any:
+def cluster_for(site: Site, name: str, seats: int = 1) -> Any:
     """Not yet scaled. Its scheduler takes only TLS, and serves no HTTP route."""
     import dask
     from dask_jobqueue import SLURMCluster
@@ -48,7 +48,7 @@ def cluster_for(site: Site, name: str) -> Any:
             account=site.account,
             queue=site.partition,
             walltime=site.walltime,
-            cores=1,
+            cores=seats,  # the worker's threads, each of which waits for one step
             processes=1,
             job_cpu=site.cores,
             memory=site.memory,

@@ -9,7 +9,7 @@ import mlipflow
 from mlipflow.files import hash_path, hash_value
 
 # The code that each kind of step depends on, as paths in the package, and the libraries.
-_NUMBERS = ("data", "models", "steps", "training", "evaluation/physics.py", "limits.py", "units.py")
+_NUMBERS = ("data", "kernels", "models", "steps", "training", "evaluation/physics.py", "limits.py", "units.py")
 CODE = {
     "prefetch": ("data/hub.py", "data/sampling.py"),
     "prepare": (*_NUMBERS, "evaluation"),
@@ -18,8 +18,8 @@ CODE = {
     "report": ("report", "evaluation", "models/references.py", "models/periodic.py", "spreadsheet.py", "units.py"),
 }
 LIBRARIES = {
-    "prepare": ("torch", "matgl", "ase", "pymatgen-core", "dpdata", "vesin"),
-    "train": ("torch", "matgl", "lightning", "pytorch_optimizer", "vesin"),
+    "prepare": ("torch", "matgl", "ase", "pymatgen-core", "dpdata", "numba", "vesin"),
+    "train": ("torch", "matgl", "lightning", "numba", "vesin"),
 }
 
 

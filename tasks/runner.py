@@ -1,7 +1,9 @@
 """What the process runner and the Slurm runner share."""
 
+import os
 import signal
 import threading
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,41 @@ from mlipflow.errors import UserError
 from mlipflow.files import read_json, write_json
 from mlipflow.steps import protocol
 from mlipflow.steps.protocol import Step
+from mlipflow.switches import PLAIN
 from mlipflow.tasks.progress import Progress, Shown
+
+# As a process reports them, and as a container does. A kernel or a GPU's driver may be the cause.
+CRASHES = {
+    status: crash.name
+    for crash in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGBUS)
+    for status in (-crash, 128 + crash)
+}
 
 
 class Stopped(Exception):
     """The study was interrupted."""
+
+
+@dataclass(eq=False)
+class Attempt:
+    """One try at a step."""
+
+    alone: bool = False  # in a new process that no other step may enter
+    settings: dict[str, str] = field(default_factory=dict)  # for that process's environment
+    had_company: bool = False
+
+    def join(self, others: list["Attempt"]) -> None:
+        others.append(self)
+        for attempt in others:
+            attempt.had_company |= len(others) > 1
+
+    def after(self, status: int) -> "tuple[Attempt, str] | None":
+        """The next try after this one has failed, and its reason, if another could end better."""
+        if self.had_company and status != protocol.REFUSED:
+            return Attempt(alone=True), "it failed beside other cases; going on alone"
+        if (crash := CRASHES.get(status)) and not self.settings:
+            return Attempt(True, {PLAIN: f"after {crash}"}), f"it crashed ({crash}); going on in plain PyTorch"
+        return None
 
 
 class Runner:
@@ -28,22 +60,31 @@ class Runner:
         """Set `jobs` for so many steps that are about to run."""
         raise NotImplementedError
 
-    def execute(self, step: Step, shown: Shown) -> int:
-        """Run the step's process to its end, calling `tick` meanwhile; returns its exit status."""
+    def execute(self, step: Step, shown: Shown, attempt: Attempt) -> int:
+        """Run the step to its end, calling `tick` meanwhile; returns its status, or that of its process."""
         raise NotImplementedError
+
+    def close(self) -> None:
+        """End the processes that wait for further steps."""
 
     def adapted(self, spec: dict[str, Any]) -> dict[str, Any]:
         return spec
 
     def run(self, step: Step, shown: Shown) -> dict[str, Any]:
-        for name in (protocol.DONE, protocol.ERROR, protocol.PROGRESS):
-            (step.folder / name).unlink(missing_ok=True)
         write_json(step.folder / protocol.SPEC, self.adapted(step.spec) | {"kind": step.kind})
-        self.tick(shown)
-        status = self.execute(step, shown)
-        if (result := protocol.result_of(step.folder)) is not None:  # never the status: Lightning exits 0 on SIGTERM
-            return result
-        self.tick(shown)
+        attempt = Attempt()
+        while True:
+            for name in (protocol.DONE, protocol.ERROR, protocol.PROGRESS):
+                (step.folder / name).unlink(missing_ok=True)
+            self.tick(shown)
+            status = self.execute(step, shown, attempt)
+            if (result := protocol.result_of(step.folder)) is not None:  # not the status: Lightning exits 0 on SIGTERM
+                return result
+            self.tick(shown)
+            if not (again := attempt.after(status)):
+                break
+            attempt, reason = again
+            self.progress.console.print(f"{step.label}: {reason}")
         if (step.folder / protocol.ERROR).exists():
             raise UserError(read_json(step.folder / protocol.ERROR)["message"])
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
@@ -58,6 +99,12 @@ class Runner:
         if self.stop.is_set():
             raise Stopped
         shown.update(state)
+
+
+def threads_for(cores: int) -> int:
+    """The user's own number wins."""
+    given = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return max(int(given), 1) if given.isdecimal() else cores
 
 
 def tail(log: Path) -> str:

@@ -20,6 +20,7 @@ class Site(Settings):
     cores: int = option(4, "Cores for each job.", ge=1)
     memory: str = option("16GiB", "Memory for each job.", pattern=r"^\d+ ?[MG]i?B$")
     gpus: int = option(1, "GPUs for each job: 1, or 0 on a CPU partition.", ge=0, le=1)
+    cases_per_gpu: int = option(1, "Cases that share one job and its GPU.", ge=1, le=16)
     interface: str | None = option(None, "Interface on which jobs reach the driver.", pattern=NAME)
     worker_interface: str | None = option(None, "Interface of the compute nodes.", pattern=NAME)
     directives: list[str] = option([], "Further options for #SBATCH lines.")

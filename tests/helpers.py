@@ -125,6 +125,10 @@ class User:
     def steps(self, pattern):
         return sorted((self.folder / "home" / "steps").glob(pattern))
 
+    def step_processes(self):
+        found = subprocess.run(["pgrep", "-f", f"mlipflow.steps {self.folder}/home"], capture_output=True, text=True)
+        return [int(number) for number in found.stdout.split()]
+
     def trained(self):
         """When each model in the cache was written."""
         return {path: path.stat().st_mtime_ns for path in self.steps("model-*/model/state.pt")}

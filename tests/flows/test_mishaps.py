@@ -1,7 +1,7 @@
 """Studies that are killed, fail in part, or come with their own sets."""
 
+import os
 import signal
-import subprocess
 
 import ase.io
 import pytest
@@ -23,7 +23,7 @@ def test_a_killed_run_resumes_and_two_runs_share_a_cache(tmp_path):
     state = torch.load(checkpoint)
     curve = state["history"]["curve"]
     state["history"]["seconds"] += 1000  # a mark that shows in the results only if the run went on from here
-    wait_for(lambda: not subprocess.run(["pgrep", "-f", f"mlipflow.steps {killed.folder}"], capture_output=True).stdout)
+    wait_for(lambda: not killed.step_processes())
     torch.save(state, checkpoint)
     killed.run("finetune", *flags)
     assert 1 < len(curve) < 120 and killed.results()["cases"][0]["train_seconds"] > 1000
@@ -39,10 +39,10 @@ def test_a_failed_case_loses_no_other(user):
     flags = [*user.small_study(), "--fractions", 1, "--epochs", 2, "--lr-scratch", 1e15, "--recipe", "reference"]
     assert "scratch, 100%, seed 42: Training diverged" in user.run("finetune", *flags, ok=False).stderr
 
-    process = user.start("finetune", *user.small_study(), "--fractions", 1, "--epochs", 2, "--jobs", 1)
-    finding = ["pgrep", "-f", f"mlipflow.steps {user.folder}/home/steps/train"]
-    worker = wait_for(lambda: subprocess.run(finding, capture_output=True, text=True).stdout.split())
-    subprocess.run(["kill", "-KILL", worker[0]], check=True)
+    before = len(user.steps("train-*/progress.json"))
+    process = user.start("finetune", *user.small_study(), "--fractions", 1, "--epochs", 30, "--jobs", 1)
+    wait_for(lambda: len(user.steps("train-*/progress.json")) > before)
+    os.kill(*user.step_processes(), signal.SIGKILL)
     assert "fine-tuned, 100%, seed 42: The process was killed" in finished(process, ok=False).stderr
     failed, other = user.results()["cases"][-2:]
     assert "killed" in failed["error"] and failed[ERRORS[0]] is None and other[ERRORS[0]] > 0

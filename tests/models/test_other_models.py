@@ -1,4 +1,4 @@
-"""Models that go through MatGL's forward pass, the merged MEGNet, and model folders."""
+"""Models that go through MatGL's forward pass, the fast MEGNet and M3GNet, and model folders."""
 
 import json
 import shutil
@@ -14,8 +14,10 @@ from pymatgen.io.ase import AseAtomsAdaptor
 
 from mlipflow import demo
 from mlipflow.errors import UserError
-from mlipflow.models.io import build, load_model, save_model
+from mlipflow.models.io import build, load_model, save_model, wrap
+from mlipflow.models.m3gnet import FastM3gnet
 from mlipflow.models.starts import property_model
+from mlipflow.models.stock import StockNetwork
 from mlipflow.steps.runtime import Runtime
 from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
@@ -76,11 +78,8 @@ def test_float64_takes_over_where_the_device_fails_in_float32(tmp_path, monkeypa
     folder = saved_potential("SO3Net", tmp_path)
     monkeypatch.setattr(torch, "prod", prod)
     runtime = Runtime.start("cpu", 32)
-    try:
-        assert runtime.load(folder).network.dtype == torch.float64
-        assert runtime.record()["float_bits"] == 64
-    finally:
-        matgl.set_default_dtype("float", 32)
+    assert runtime.load(folder).network.dtype == torch.float64
+    assert runtime.record()["float_bits"] == 64 and matgl.float_th == torch.float32
 
 
 @pytest.mark.parametrize("architecture", ["megnet", "m3gnet"])
@@ -117,6 +116,34 @@ def test_megnet_merges_equivalent_atoms_and_keeps_stocks_gradients():
         matgl.set_default_dtype("float", 32)
     for got, expected in zip(ours, torch.autograd.grad(network.stock.feature_dict["final"], weights), strict=True):
         assert got.numpy() == pytest.approx(expected.numpy(), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"is_intensive": False, "use_smooth": True, "nblocks": 2},
+        {"readout_type": "set2set", "max_l": 2, "max_n": 4, "cutoff": 4.0},
+        {"readout_type": "weighted_atom", "max_l": 1, "activation_type": "tanh"},
+        {"readout_type": "reduce_atom", "threebody_cutoff": 5.0},
+    ],
+)
+def test_the_fast_m3gnet_has_the_outputs_and_gradients_of_matgls_forward_pass(arguments):
+    torch.manual_seed(0)
+    sizes = {"units": 16, "dim_node_embedding": 16, "dim_edge_embedding": 8, "nblocks": 1}
+    stock = build("M3GNet", sizes | arguments).double()
+    for three_body in stock.three_body_interactions:  # as it starts, it hardly counts
+        three_body.update_network_bond.layers[0].weight.data *= 30
+
+    def results(network):
+        batch = network.pack([network.graph(frame) for frame in as_frames(awkward_structures().values())])
+        outputs = [each for each in network.train()(batch, not network.per_atom) if each is not None]
+        loss = sum(each.square().sum() for each in outputs)
+        return [*outputs, *torch.autograd.grad(loss, list(stock.parameters()), materialize_grads=True)]
+
+    fast = wrap(stock)
+    assert isinstance(fast, FastM3gnet) and str(fast.acceleration) == "numba"
+    for got, expected in zip(results(fast), results(StockNetwork(stock)), strict=True):
+        assert (got - expected).norm() <= 1e-6 * expected.norm() + 1e-12
 
 
 def test_outdated_weights_are_refused(tmp_path):

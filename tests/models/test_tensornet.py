@@ -1,5 +1,6 @@
 """The fast TensorNet against stock MatGL in float64."""
 
+import copy
 import re
 from pathlib import Path
 
@@ -18,14 +19,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mlipflow import demo, units
 from mlipflow.errors import UserError
+from mlipflow.kernels.replay import Acceleration
 from mlipflow.models.io import build, load_model, save_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.starts import with_radial_functions
 from mlipflow.models.tensornet import network as fast
-from mlipflow.models.tensornet.radial import Series
-from mlipflow.training.batches import Examples
 from mlipflow.training.case import Case
-from mlipflow.training.objective import loss_and_errors
 from mlipflow.training.recipes import Recipe
 
 PBE = SHARED / "models/tensornet-matpes-pbe"
@@ -44,17 +43,27 @@ def model():
     return load_model(demo.FOUNDATION, torch.float64)
 
 
+def each_path(folder):
+    """The model as in training, as in MD, and in plain PyTorch."""
+    training, frozen, plain = (load_model(folder) for _ in range(3))
+    frozen.network.freeze()
+    plain.network.use(Acceleration())
+    names = [str(model.network.acceleration) for model in (training, frozen, plain)]
+    assert names == ["numba", "numba, with replayed graphs", "plain PyTorch"]
+    return training, frozen, plain
+
+
 def assert_agrees(folder):
     structures = list(awkward_structures().values())
-    oracle, ours = matgl.load_model(folder).double(), load_model(folder)
-    assert isinstance(ours.network, fast.FastTensorNet)
+    oracle, paths = matgl.load_model(folder).double(), each_path(folder)
+    assert isinstance(paths[0].network, fast.FastTensorNet)
     for atoms in structures:
         energy, forces, stress = (value.detach().numpy() for value in stock_outputs(oracle, atoms))
-        got = ours.predict(as_frames([atoms]))
-        assert got.energy[0] == pytest.approx(energy, abs=1e-5 * len(atoms))
-        assert got.forces == pytest.approx(forces, abs=1e-4)
-        if atoms.pbc.all():
-            assert got.stress[0] == pytest.approx(stress, abs=1e-3 * units.GPA)
+        for got in (ours.predict(as_frames([atoms])) for ours in paths for _ in range(3)):  # the third is replayed
+            assert got.energy[0] == pytest.approx(energy, abs=1e-5 * len(atoms))
+            assert got.forces == pytest.approx(forces, abs=1e-4)
+            if atoms.pbc.all():
+                assert got.stress[0] == pytest.approx(stress, abs=1e-3 * units.GPA)
 
 
 @pytest.mark.parametrize("folder", FOUNDATIONS)
@@ -82,13 +91,30 @@ def gradients(potential, network, structures):
 
 
 @pytest.mark.parametrize("arguments", ARCHITECTURES)
-def test_any_architecture_has_stocks_outputs_and_parameter_gradients(arguments, monkeypatch):
-    monkeypatch.setattr(fast, "CPU_BLOCK", 7)  # several blocks, as large cells have
+def test_any_architecture_has_stocks_outputs_and_parameter_gradients(arguments):
     torch.manual_seed(0)
     stock = build("TensorNet", arguments | {"is_intensive": False}).double()
     crystals = [atoms for atoms in awkward_structures().values() if atoms.pbc.all()]
-    for ours, theirs in gradients(Potential(stock, data_std=3.0).double(), wrap(stock, 3.0), crystals):
-        assert ours.numpy() == pytest.approx(theirs.numpy(), abs=1e-6 * theirs.abs().max().item() + 1e-12)
+    network, oracle = wrap(stock, 3.0), Potential(stock, data_std=3.0).double()
+    assert str(network.acceleration) == "numba"
+    for acceleration in (network.acceleration, Acceleration()):
+        network.use(acceleration)
+        for ours, theirs in gradients(oracle, network, crystals):
+            assert ours.numpy() == pytest.approx(theirs.numpy(), abs=1e-6 * theirs.abs().max().item() + 1e-12)
+
+    expected = Model(network, np.zeros(119)).predict(as_frames(crystals))
+    network.freeze()
+    for got, wanted in zip(Model(network, np.zeros(119)).predict(as_frames(crystals)), expected, strict=True):
+        assert got == pytest.approx(wanted, abs=1e-7 * np.abs(wanted).max())
+
+
+def test_float32_parameter_gradients_of_a_wide_network():
+    """Wide enough for our own matrix products, in all their layouts."""
+    torch.manual_seed(0)
+    stock = build("TensorNet", {"units": 64, "nblocks": 1, "is_intensive": False, "element_types": ("Li", "F")})
+    crystals = [rattled(bulk("LiF", "rocksalt", a=4.1, cubic=True) * (3, 3, 2))]
+    for ours, theirs in gradients(Potential(copy.deepcopy(stock)).double(), wrap(stock), crystals):
+        assert (ours - theirs).norm() < 1e-3 * theirs.norm()
 
 
 @needs_shared
@@ -105,9 +131,9 @@ def test_float32_parameter_gradients_of_the_real_foundation():
 def test_very_short_distances_are_right_in_relative_terms(folder, distance):
     atoms = Atoms("LiOF", [(0, 0, 0), (distance, 0, 0), (0.5, 1.9, 0.3)])
     energy, forces, _ = stock_outputs(matgl.load_model(folder).double(), atoms)
-    got = load_model(folder).predict(as_frames([atoms]))
-    assert got.energy[0] == pytest.approx(energy.item(), rel=1e-4, abs=1e-4)
-    assert np.abs(got.forces - forces.detach().numpy()).max() < 1e-3 * forces.abs().max().item()
+    for got in (model.predict(as_frames([atoms])) for model in each_path(folder)):
+        assert got.energy[0] == pytest.approx(energy.item(), rel=1e-4, abs=1e-4)
+        assert np.abs(got.forces - forces.detach().numpy()).max() < 1e-3 * forces.abs().max().item()
 
 
 def test_a_batch_equals_its_structures_alone(model):
@@ -160,20 +186,20 @@ def test_training_needs_neither_det_nor_prod_which_fail_on_lumi():
             return function(*args, **kwargs or {})
 
     trained = load_model(Path(demo.FOUNDATION))
+    trained.network.use(Acceleration())  # whose operations include all that a GPU takes from torch
     with Recorder():
         Case(demo_data(4), demo_data(2), Recipe(lr=1e-4, epochs=1, batch_size=2), seed=0).fit(trained)
-    assert any("embedding_bag" in name for name in used)
+    assert any("index_add" in name for name in used)
     assert not [name for name in used if re.search(r"prod|det\b", name)]
 
 
-def test_a_step_stays_on_its_device_and_never_reads_a_value_back(monkeypatch):
-    """torch's meta device has no values, so anything that would make a GPU's host wait fails on it."""
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-    monkeypatch.setattr(Series, "fitting", lambda _, *rest: Series.of_length(64, *rest))  # waits, every 50 steps
-    model = load_model(Path(demo.FOUNDATION), device="meta")
-    (part,) = Examples(demo_data(4), model).parts(np.arange(4))
-    loss_and_errors(model.network.train(), part, Recipe(), True)[0].backward()
-    assert model.network.stock.tensor_embedding.emb.weight.grad.is_meta
+def test_second_derivatives_in_the_positions_are_an_error():
+    for model in each_path(demo.FOUNDATION):
+        batch = model.network.pack([model.network.graph(*as_frames([Atoms("LiF", [(0, 0, 0), (1.6, 0, 0)])]))])
+        vectors = batch.vectors.clone().requires_grad_()
+        with pytest.raises(NotImplementedError, match="no second derivatives"):
+            (pull,) = torch.autograd.grad(model.network.energy(batch, vectors), vectors, create_graph=True)
+            torch.autograd.grad(pull[0, 0], vectors)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -42,8 +43,7 @@ def test_after_scancel_and_a_walltime_the_errors_are_those_of_an_undisturbed_stu
     user.slurm("scancel", first := training_job(user))
     second = training_job(user, but=[first])
     # Slurm looks at time limits twice a minute, so the job is held still until its limit has struck.
-    worker = subprocess.check_output(["pgrep", "-f", f"mlipflow.steps {user.folder}/home"], text=True).split()[0]
-    subprocess.run(["kill", "-STOP", worker], check=True)
+    os.kill(user.step_processes()[0], signal.SIGSTOP)
     user.slurm(
         "scontrol", "update", f"JobId={second}", f"EndTime={datetime.now() + timedelta(seconds=2):%Y-%m-%dT%H:%M:%S}"
     )
@@ -53,6 +53,18 @@ def test_after_scancel_and_a_walltime_the_errors_are_those_of_an_undisturbed_stu
     assert user.slurm("squeue", "-h", "-t", "all", "-j", second, "-o", "%T").strip() == "TIMEOUT"
     assert len(user.started()) == 4
     assert errors_of(user.results()) == pytest.approx(errors_of(user.results("local")), rel=1e-6)
+
+
+def test_cases_can_share_a_job_and_go_on_together_when_it_is_lost(user):
+    user.site.write_text(user.site.read_text() + "cases_per_gpu = 3\n")
+    flags = [*user.small_study(), "--cases", "fine-tuned", "--fractions", 1, "--seeds", 1, 2, 3, "--epochs", 60]
+    study = user.start("finetune", *flags, *user.on_slurm)
+    first = wait_for(lambda: next((job for job, name in user.queue().items() if "-train-" in name), None))
+    wait_for(lambda: len(user.steps("train-*/progress.json")) == 3)
+    assert len(user.step_processes()) == 1 and len(user.queue()) == 1
+    user.slurm("scancel", first)
+    assert finished(study).stderr.count("going on in a new one") == 3
+    assert len(user.started()) == 3 and not user.queue() and len(user.trained()) == 3
 
 
 def test_faults_fail_at_once_with_their_reason(user):
@@ -133,6 +145,7 @@ def test_cancelling_in_prefect_leaves_no_job_and_no_port_or_job_gets_a_secret(us
 def test_the_site_check_runs_one_job(user):
     output = user.run("check-site", *user.on_slurm).stdout
     assert "connected back" in output and output.count("works") == 2 and len(user.started()) == 1
+    assert re.search(r"Path: numba\.\nA small training step: [\d.]+ ms, and [\d.]+ ms in plain PyTorch", output)
 
 
 @pytest.mark.parametrize("script", ["driver-in-job.sbatch", "one-allocation.sbatch"])

@@ -14,7 +14,8 @@ from mlipflow.study import Study
 from mlipflow.training import loop
 from mlipflow.training.batches import Examples
 from mlipflow.training.case import Case
-from mlipflow.training.objective import learning_rate, loss_and_errors
+from mlipflow.training.learner import Learner, Validator
+from mlipflow.training.objective import learning_rate
 from mlipflow.training.recipes import recipe_for
 
 REFERENCE = recipe_for(Study(recipe="reference"), "fine-tuned")
@@ -62,7 +63,7 @@ def test_the_reference_loss_is_huber_on_energy_per_atom_forces_and_stress_in_gpa
 
     expected = huber((energy - data.rows["energy"]) / data.natoms) + huber(forces - data.atoms["force"])
     expected += 0.1 * huber((stress - data.rows["stress"]) * 160.21766208)
-    assert loop.validate(Examples(data, model), REFERENCE, True)[0].item() == pytest.approx(expected)
+    assert Validator(Examples(data, model), REFERENCE, True)()[0] == pytest.approx(expected)
 
 
 def test_a_batch_in_bounded_parts_has_the_gradient_of_the_whole(data):
@@ -70,32 +71,28 @@ def test_a_batch_in_bounded_parts_has_the_gradient_of_the_whole(data):
         model = load_model(demo.FOUNDATION, torch.float64)
         model.network.train().part_size = part_size
         parts = list(Examples(data, model).parts(np.arange(len(data))))
-        for part in parts:
-            loss_and_errors(model.network, part, DEFAULT, True)[0].backward()
-        return len(parts), model.network.stock.linear.weight.grad.numpy()
+        learner = Learner(model.network, replace(DEFAULT, optimizer="adam", clip=None), True)
+        learner.step(iter(parts), 0, 1e-3)
+        return len(parts), 10 * learner.optimizer.mean.numpy()
 
     (one, whole), (many, summed) = gradient(10**9), gradient(1000)
     assert (one, many > 3) == (1, True)
-    assert summed == pytest.approx(whole, abs=1e-7)
+    assert whole.any() and summed == pytest.approx(whole, abs=1e-7)
 
 
-def test_threads_side_by_side_learn_and_predict_what_one_does(data):
+def test_several_threads_learn_and_predict_what_one_does(data):
     def trained(threads):
         torch.set_num_threads(threads)
         case = Case(data, data, replace(REFERENCE, epochs=2), 0)
-        model = started(case, dtype=torch.float64)
-        parts = len(list(Examples(data, model).parts(np.arange(len(data)))))
-        case.fit(model)
-        model.network.part_size = 1000
-        assert torch.get_num_threads() == threads
-        return parts, model.predict(data).forces
+        case.fit(model := started(case, dtype=torch.float64))
+        model.network.freeze()
+        return model.predict(data).forces
 
     before = torch.get_num_threads()
     try:
-        (one, alone), (two, shared), (_, again) = map(trained, (1, 2, 2))
+        alone, shared, again = map(trained, (1, 3, 3))
     finally:
         torch.set_num_threads(before)
-    assert (one, two) == (1, 2)
     np.testing.assert_allclose(shared, alone, atol=1e-8)
     np.testing.assert_array_equal(shared, again)
 

@@ -30,9 +30,7 @@ def model_folder(name: str) -> Path:
 def open_model(folder: Path, computing: Computing) -> "Model":
     from mlipflow.steps.runtime import Runtime
 
-    model = Runtime.start(computing.accelerator, computing.float_bits).load(folder)
-    model.network.requires_grad_(False)
-    return model
+    return Runtime.start(computing.accelerator, computing.float_bits).load(folder, frozen=True)
 
 
 def need_paths(paths: Sequence[str]) -> None:

@@ -59,6 +59,11 @@ def run_site_check(file: Path | None, changes: dict[str, Any]) -> None:
     print(f"Device: {found['device']}, with torch {found['versions']['torch']} and MatGL {found['versions']['matgl']}.")
     for precision, outcome in found["precision"].items():
         print(f"Training in {precision}: {outcome}")
+    if found["path"]:
+        print(f"Path: {found['path']}.", *(f"{note}." for note in found["path_notes"]), sep="\n  ")
+        print(
+            f"A small training step: {found['step_ms']:.1f} ms, and {found['plain_step_ms']:.1f} ms in plain PyTorch."
+        )
     if found["unseen"]:
         raise UserError(f"The job can't see {listing(found['unseen'])}. Put the inputs on a shared file system.")
     if found["precision"][f"float{study.float_bits}"] != "works":

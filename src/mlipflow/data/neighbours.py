@@ -1,6 +1,7 @@
 """Neighbour lists, within stated limits."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,24 @@ class Edges(NamedTuple):
     distances: np.ndarray
 
 
+Search = Callable[[Frame, float], Edges]  # for a cutoff in Å
+
+
 def find_edges(frame: Frame, cutoff: float) -> Edges:
-    search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=1)
-    i, j, vectors, distances = search.compute(frame.positions, _box(frame, cutoff), frame.pbc, "ijDd")
-    if 2 * len(i) > limits.NEIGHBOURS_PER_ATOM * len(frame):
+    edges = Edges(*neighbour_list(frame, cutoff, 0.0, "ijDd"))
+    check_count(edges, frame, cutoff)
+    return edges
+
+
+def neighbour_list(frame: Frame, cutoff: float, skin: float, quantities: str) -> list[np.ndarray]:
+    """vesin's `quantities` for the pairs within the cutoff plus the skin."""
+    search = vesin.NeighborList(cutoff=cutoff + skin, full_list=False, n_threads=1)
+    return search.compute(frame.positions, _box(frame, cutoff), frame.pbc, quantities)
+
+
+def check_count(edges: Edges, frame: Frame, cutoff: float) -> None:
+    if 2 * len(edges.i) > limits.NEIGHBOURS_PER_ATOM * len(frame):
         raise _too_dense(frame, cutoff)
-    return Edges(i, j, vectors, distances)
 
 
 def _box(frame: Frame, cutoff: float) -> np.ndarray:

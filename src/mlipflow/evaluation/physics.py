@@ -14,6 +14,7 @@ from mlipflow.data.frame import Frame
 from mlipflow.data.neighbours import find_edges
 from mlipflow.errors import UserError
 from mlipflow.models.model import Model
+from mlipflow.models.moving import MovingNeighbours
 
 MOST_PAIRS = 100
 SQUEEZED, BONDED = (0.4, 0.45, 0.5, 0.55), (0.7, 0.85, 1.0, 1.2)  # times the sum of the covalent radii
@@ -59,11 +60,12 @@ def short_md(model: Model, frames: list[Frame], temperature: float) -> dict[str,
     positions = np.concatenate([frame.positions for frame in frames])
     velocities = np.random.default_rng(0).normal(size=positions.shape) * np.sqrt(units.kB * temperature / masses)
     limits, totals, collapsed = [COLLAPSE * shortest_distance(frame) for frame in frames], [], False
+    neighbours = [MovingNeighbours() for _ in frames]
     for k in range(MD_STEPS + 1):
         moved = [replace(f, positions=p) for f, p in zip(frames, np.split(positions, starts[1:]), strict=True)]
         try:
-            collapsed = any(shortest_distance(frame) < limit for frame, limit in zip(moved, limits, strict=True))
-            energy, forces, _ = model.predict(moved)
+            energy, forces, _ = model.predict(moved, searches=neighbours)
+            collapsed = any(each.shortest < limit for each, limit in zip(neighbours, limits, strict=True))
         except UserError:  # atoms on top of each other, or at no finite place
             collapsed = True
         if collapsed or not np.isfinite(forces).all():

@@ -1,9 +1,11 @@
 """An ASE calculator for a model folder."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ase.calculators.calculator import Calculator as AseCalculator
 from ase.calculators.calculator import all_changes
 from ase.stress import full_3x3_to_voigt_6_stress
@@ -12,6 +14,7 @@ from mlipflow.data.frame import Frame
 from mlipflow.errors import UserError
 from mlipflow.models.device import DTYPES, choose_device, keep_freed_memory
 from mlipflow.models.io import load_model
+from mlipflow.models.moving import MovingNeighbours
 
 
 class Calculator(AseCalculator):
@@ -27,18 +30,50 @@ class Calculator(AseCalculator):
         if float_bits not in DTYPES or accelerator not in ("auto", "cpu", "gpu"):
             raise UserError("float_bits must be 32 or 64, and accelerator 'auto', 'cpu' or 'gpu'.")
         keep_freed_memory()
+        self._arguments = Path(model).expanduser().absolute(), accelerator, float_bits
         self.model = load_model(Path(model).expanduser(), DTYPES[float_bits], choose_device(accelerator))
         if self.model.formation:
             raise UserError(f"{model} predicts formation energies, not forces. Use `mlipflow predict` for it.")
-        self.model.network.requires_grad_(False)
+        self.model.network.freeze()
+        self._neighbours: list[MovingNeighbours] = []
+        self._elements: set[int] = set()  # those already looked for in the training data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the model's folder again: compiled kernels and graphs belong to one process."""
+        return type(self), self._arguments, {"atoms": self.atoms, "results": self.results}
+
+    def check_state(self, atoms: Any, tol: float = 0.0) -> list[str]:
+        """ASE's own comparison would take a tenth of a small step."""
+        if self.atoms is None:
+            return list(all_changes)
+        names = ("positions", "numbers", "cell", "pbc")
+        return [name for name in names if not np.array_equal(getattr(self.atoms, name), getattr(atoms, name))]
 
     def calculate(self, atoms: Any = None, properties: Any = None, system_changes: Any = all_changes) -> None:
         super().calculate(atoms, properties, system_changes)
-        if not len(self.atoms):
+        (self.results,) = self.calculate_many([self.atoms])
+
+    def calculate_many(self, structures: Sequence[Any]) -> list[dict[str, Any]]:
+        """The `results` of several ASE `Atoms` in one pass, such as replicas in MD or the images of a band.
+
+        Each place in the list keeps its neighbour list, so give the structures in the same order each time.
+        """
+        frames = [Frame.from_atoms(atoms) for atoms in structures]
+        if not all(map(len, frames)):
             raise UserError("The structure has no atoms.")
-        energy, forces, stress = self.model.predict([frame := Frame.from_atoms(self.atoms)])
-        if "numbers" in system_changes and (unseen := self.model.unseen(frame.numbers)):
-            warnings.warn(self.model.unseen_message(unseen), stacklevel=2)
-        self.results = {"energy": float(energy[0]), "free_energy": float(energy[0]), "forces": forces}
-        if frame.volume:
-            self.results["stress"] = full_3x3_to_voigt_6_stress(stress[0])
+        self._neighbours += [MovingNeighbours() for _ in frames[len(self._neighbours) :]]
+        energies, forces, stresses = self.model.predict(frames, searches=self._neighbours)
+        self._warn_of_new_elements(frames)
+        results, first = [], 0
+        for frame, energy, stress in zip(frames, energies.tolist(), stresses, strict=True):
+            results.append({"energy": energy, "free_energy": energy, "forces": forces[first : first + len(frame)]})
+            first += len(frame)
+            if frame.volume:
+                results[-1]["stress"] = full_3x3_to_voigt_6_stress(stress)
+        return results
+
+    def _warn_of_new_elements(self, frames: list[Frame]) -> None:
+        new = {number for frame in frames for number in frame.numbers.tolist()} - self._elements
+        self._elements |= new
+        if new and (unseen := self.model.unseen(new)):
+            warnings.warn(self.model.unseen_message(unseen), stacklevel=3)

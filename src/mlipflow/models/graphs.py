@@ -1,17 +1,18 @@
 """Structures as graphs, and graphs as batches of tensors."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mlipflow.data.neighbours import Edges
+from mlipflow.kernels.padding import NEXT, PaddedWith
 
-T = TypeVar("T")
-SMALLEST_SHARE = 1500  # in `Graph.size`; below it, what every part costs outweighs the rest
+FAR = 100.0  # Å; each component of a padding edge, which is thus beyond any cutoff
 
 
 @dataclass(slots=True)
@@ -20,6 +21,7 @@ class Graph:
     edges: Edges
     natoms: int
     volume: float
+    shortest: float  # of the distances
     extra: Any = None  # whatever else one kind of network works out per structure
 
     @property
@@ -30,32 +32,35 @@ class Graph:
 
 @dataclass
 class Batch:
+    """Padding, where there is any, is atoms of a spare structure and edges that are too long to count."""
+
     types: Tensor  # [atoms]
-    owner: Tensor  # [atoms], the structure of each
+    owner: Annotated[Tensor, PaddedWith(NEXT)]  # [atoms], the structure of each
     i: Tensor  # [edges]
     j: Tensor
-    vectors: Tensor  # [edges, 3]
+    vectors: Annotated[Tensor, PaddedWith(FAR)]  # [edges, 3] in Å
     natoms: Tensor  # [structures]
-    volume: Tensor  # [structures], NaN where there is none
+    volume: Tensor  # [structures] in Å³; 1 where there is none
     extra: Any = None
 
 
 def collate(graphs: Sequence[Graph], dtype: torch.dtype) -> Batch:
-    counts = np.array([len(graph.types) for graph in graphs])
-    offsets = np.repeat(np.cumsum(counts) - counts, [len(graph.edges.i) for graph in graphs])
+    counts = [len(graph.types) for graph in graphs]
+    firsts = list(accumulate(counts[:-1], initial=0))
     return Batch(
         types=joined(graph.types for graph in graphs),
         owner=torch.from_numpy(np.repeat(np.arange(len(graphs)), counts)),
-        i=joined(graph.edges.i for graph in graphs) + torch.from_numpy(offsets),
-        j=joined(graph.edges.j for graph in graphs) + torch.from_numpy(offsets),
+        i=joined(graph.edges.i + first for graph, first in zip(graphs, firsts, strict=True)),
+        j=joined(graph.edges.j + first for graph, first in zip(graphs, firsts, strict=True)),
         vectors=joined(graph.edges.vectors for graph in graphs).to(dtype),
         natoms=torch.tensor([graph.natoms for graph in graphs], dtype=dtype),
-        volume=torch.tensor([graph.volume or np.nan for graph in graphs], dtype=dtype),
+        volume=torch.tensor([graph.volume or 1.0 for graph in graphs], dtype=dtype),
     )
 
 
 def joined(arrays: Iterable[np.ndarray]) -> Tensor:
-    return torch.from_numpy(np.concatenate(list(arrays)))
+    each = list(arrays)
+    return torch.from_numpy(each[0] if len(each) == 1 else np.concatenate(each))
 
 
 def in_parts(graphs: Iterable[Graph], most: int) -> Iterator[list[Graph]]:
@@ -70,39 +75,3 @@ def in_parts(graphs: Iterable[Graph], most: int) -> Iterator[list[Graph]]:
         total += graph.size
     if part:
         yield part
-
-
-def size_of(graphs: Iterable[Graph]) -> int:
-    return sum(graph.size for graph in graphs)
-
-
-def shared_out(graphs: Sequence[Graph], lanes: int) -> list[list[int]]:
-    """The positions of the graphs in up to `lanes` shares of about equal size."""
-    count = max(min(lanes, len(graphs), size_of(graphs) // SMALLEST_SHARE), 1)
-    shares: list[list[int]] = [[] for _ in range(count)]
-    loads = [0] * count
-    for k in sorted(range(len(graphs)), key=lambda k: -graphs[k].size):
-        lightest = loads.index(min(loads))
-        shares[lightest].append(k)
-        loads[lightest] += graphs[k].size
-    return [sorted(share) for share in shares]
-
-
-def to_device(value: T, device: torch.device) -> T:
-    """Move the tensors inside dataclasses and lists."""
-    moved: Any = value
-    if device.type == "cpu":
-        return value
-    if isinstance(value, Tensor):
-        moved = value.pin_memory().to(device, non_blocking=True)  # unpinned, the copy would wait for the device
-    elif isinstance(value, list):
-        moved = [to_device(item, device) for item in value]
-    elif is_dataclass(value):
-        moved = replace(moved, **{f.name: to_device(getattr(value, f.name), device) for f in fields(value)})
-    return moved
-
-
-def sum_by(values: Tensor, index: Tensor, count: int) -> Tensor:
-    """Add up the rows of `values` that share an index."""
-    spread = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
-    return values.new_zeros(count, *values.shape[1:]).scatter_add_(0, spread, values)

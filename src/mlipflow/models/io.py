@@ -14,6 +14,7 @@ from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.errors import UserError
 from mlipflow.files import read_json, write_json
 from mlipflow.models import folder as folders
+from mlipflow.models.m3gnet import FastM3gnet
 from mlipflow.models.megnet import FastMegnet
 from mlipflow.models.model import Model
 from mlipflow.models.network import Network
@@ -80,6 +81,8 @@ def wrap(stock: Any, scale: float = 1.0, shift: float = 0.0) -> Network:
         return FastTensorNet(stock, scale, shift)
     if type(stock) is matgl.models.MEGNet and FastMegnet.covers(stock):
         return FastMegnet(stock, scale, shift)
+    if type(stock) is matgl.models.M3GNet and FastM3gnet.covers(stock):
+        return FastM3gnet(stock, scale, shift)
     return StockNetwork(stock, scale, shift)
 
 

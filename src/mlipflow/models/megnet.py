@@ -6,7 +6,7 @@ block. In a relaxed crystal most atoms and bonds have such twins. Each class is 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -15,40 +15,19 @@ from torch.nn.functional import linear
 
 from mlipflow.data.fingerprints import scramble
 from mlipflow.data.frame import Frame
-from mlipflow.data.neighbours import Edges
-from mlipflow.models.graphs import Batch, Graph, joined, sum_by
+from mlipflow.data.neighbours import Edges, Search, find_edges
+from mlipflow.kernels.padding import PaddedWith
+from mlipflow.models.graphs import Batch, Graph, joined
 from mlipflow.models.network import Network
+from mlipflow.models.pooling import Members
 
 SAME_DISTANCE = 1e-4  # Å, about what a CIF's rounding moves a bond; twins take their mean, so the error is second order
 
 
 @dataclass
 class Counts:
-    atoms: Tensor  # [classes of atoms, 1]
-    edges: Tensor
-
-
-class Members(NamedTuple):
-    """Weighted rows that each belong to one of a number of groups."""
-
-    group: Tensor
-    weight: Tensor
-    groups: int
-
-    def mean(self, rows: Tensor) -> Tensor:
-        total = sum_by(self.weight, self.group, self.groups).clamp(min=1)
-        return sum_by(rows * self.weight, self.group, self.groups) / total
-
-    def set2set(self, rows: Tensor, lstm: torch.nn.LSTM, steps: int) -> Tensor:
-        query, memory = rows.new_zeros(self.groups, 2 * rows.shape[1]), None
-        for _ in range(steps):
-            asked, memory = lstm(query[None], memory)
-            scores = (rows * asked[0].index_select(0, self.group)).sum(1, keepdim=True)
-            tops = scores.new_zeros(self.groups, 1)
-            tops.scatter_reduce_(0, self.group[:, None], scores.detach(), "amax", include_self=False)
-            attention = self._replace(weight=(scores - tops[self.group]).exp() * self.weight)
-            query = torch.cat([asked[0], attention.mean(rows)], 1)
-        return query
+    atoms: Annotated[Tensor, PaddedWith(0)]  # [classes of atoms, 1]
+    edges: Annotated[Tensor, PaddedWith(0)]
 
 
 class FastMegnet(Network):
@@ -59,8 +38,8 @@ class FastMegnet(Network):
         plain_state = stock.include_state_embedding and stock.embedding.ntypes_state is None
         return plain_state and not stock.dropout and not stock.is_classification
 
-    def graph(self, frame: Frame) -> Graph:
-        full = super().graph(frame)
+    def graph(self, frame: Frame, search: Search = find_edges) -> Graph:
+        full = super().graph(frame, search)
         i, j, _, r = full.edges
         order = np.argsort(r)
         length = np.empty(len(r), np.uint64)
@@ -77,7 +56,7 @@ class FastMegnet(Network):
         _, edge, twin, edges = np.unique(bonds, return_index=True, return_inverse=True, return_counts=True)
         r = np.bincount(twin, r, len(edges)) / edges
         merged = Edges(kind[i[edge]], kind[j[edge]], r[:, None] * [1.0, 0, 0], r)
-        return Graph(full.types[atom], merged, full.natoms, full.volume, (atoms, edges))
+        return Graph(full.types[atom], merged, full.natoms, full.volume, full.shortest, (atoms, edges))
 
     def pack(self, graphs: Sequence[Graph]) -> Batch:
         batch = super().pack(graphs)
@@ -87,7 +66,7 @@ class FastMegnet(Network):
     def readout(self, batch: Batch, vectors: Tensor) -> Tensor:
         stock, count = self.stock, len(batch.natoms)
         atoms = Members(batch.owner, batch.extra.atoms, count)
-        edges = Members(batch.owner[batch.i], batch.extra.edges, count)
+        edges = Members(batch.owner.index_select(0, batch.i), batch.extra.edges, count)
         bonds = Members(batch.i, batch.extra.edges, len(batch.types))
         e = stock.edge_encoder(stock.bond_expansion(vectors[:, 0]))
         v = stock.node_encoder(stock.embedding.layer_node_embedding(batch.types))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import tee
+from itertools import repeat, tee
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import torch
 
 from mlipflow.data.elements import NUMBERS, symbols_of
 from mlipflow.data.frame import Frame
+from mlipflow.data.neighbours import Search, find_edges
 from mlipflow.data.predictions import Predictions
 from mlipflow.errors import listing
-from mlipflow.models.graphs import Graph, in_parts, size_of, to_device
-from mlipflow.models.lanes import in_lanes
+from mlipflow.kernels.replay import wait_for
+from mlipflow.models.graphs import in_parts
 from mlipflow.models.network import Network
 
 FORMATION = "formation energy"
@@ -30,35 +31,36 @@ class Model:
         """Whether it gives a formation energy alone, and not energy, forces and stress."""
         return self.about.get("target") == FORMATION or self.network.per_atom
 
-    def predict(self, frames: Iterable[Frame], derivatives: bool = True) -> Predictions:
-        return Predictions.join([part for _, part in self.stream(frames, derivatives)])
+    def predict(
+        self, frames: Iterable[Frame], derivatives: bool = True, searches: Iterable[Search] | None = None
+    ) -> Predictions:
+        """For MD, `searches` has each frame's own `MovingNeighbours`."""
+        parts = [part for _, part in self.stream(frames, derivatives, searches)]
+        return parts[0] if len(parts) == 1 else Predictions.join(parts)
 
-    def stream(self, frames: Iterable[Frame], derivatives: bool = True) -> Iterator[tuple[list[Frame], Predictions]]:
-        """Predict in bounded memory, a few frames at a time."""
-        ahead, behind = tee(frames)
-        network, derivatives = self.network, derivatives and not self.formation
-        if network.training:
-            network.eval()
-        runs = in_parts(map(network.graph, ahead), network.largest_part)
-        return in_lanes(
-            lambda part: (part[0], self._predict(*part, derivatives)),
-            (([next(behind) for _ in graphs], graphs) for graphs in runs),
-            lambda part: size_of(part[1]),
-            network.lanes,
-        )
+    def stream(
+        self, frames: Iterable[Frame], derivatives: bool = True, searches: Iterable[Search] | None = None
+    ) -> Iterator[tuple[list[Frame], Predictions]]:
+        """Predict in bounded memory, a few frames at a time. The next graphs are built while the device works."""
+        network, (ahead, behind), begun = self.network, tee(frames), None
+        for graphs in in_parts(map(network.graph, ahead, searches or repeat(find_edges)), network.largest_part):
+            if begun:
+                yield self._finished(*begun)
+            outputs = network.predict(network.pack(graphs), derivatives and not self.formation)
+            on_host = [each if each is None else each.to("cpu", non_blocking=True) for each in outputs]
+            begun = [next(behind) for _ in graphs], on_host
+        if begun:
+            yield self._finished(*begun)
 
-    def _predict(self, frames: list[Frame], graphs: list[Graph], derivatives: bool) -> Predictions:
-        network = self.network
-        with torch.no_grad():
-            outputs = network(to_device(network.pack(graphs), network.device), derivatives)
-        energy = _array(outputs.energy) + [self.references[frame.numbers].sum() for frame in frames]
-        if outputs.forces is None or outputs.stress is None:
-            return Predictions(
-                energy, np.full((sum(map(len, frames)), 3), np.nan), np.full((len(frames), 3, 3), np.nan)
-            )
-        stress = _array(outputs.stress)
-        stress[[not graph.volume for graph in graphs]] = np.nan
-        return Predictions(energy, _array(outputs.forces), stress)
+    def _finished(self, frames: list[Frame], outputs: list[Any]) -> tuple[list[Frame], Predictions]:
+        wait_for(self.network.device)
+        count, atoms = len(frames), sum(map(len, frames))
+        energy = _rows(outputs[0], count) + [self.references[frame.numbers].sum() for frame in frames]
+        if outputs[1] is None:
+            return frames, Predictions(energy, np.full((atoms, 3), np.nan), np.full((count, 3, 3), np.nan))
+        stress = _rows(outputs[2], count)
+        stress[[not frame.volume for frame in frames]] = np.nan
+        return frames, Predictions(energy, _rows(outputs[1], atoms), stress)
 
     def unseen(self, numbers: Iterable[int]) -> list[str]:
         """Those of these elements that the model's own training data lacked."""
@@ -74,5 +76,6 @@ class Model:
         )
 
 
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().cpu().double().numpy()
+def _rows(tensor: torch.Tensor, count: int) -> np.ndarray:
+    """A copy without the padding."""
+    return tensor.numpy()[:count].astype(float)

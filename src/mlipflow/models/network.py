@@ -1,7 +1,8 @@
 """What every kind of network offers: energies from edge vectors, and forces and stress from their gradient."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -9,21 +10,29 @@ from torch import Tensor, nn
 
 from mlipflow.data.elements import NUMBERS, SYMBOLS, symbols_of
 from mlipflow.data.frame import Frame
-from mlipflow.data.neighbours import COINCIDENT, find_edges
+from mlipflow.data.neighbours import COINCIDENT, Search, find_edges
 from mlipflow.errors import UserError, listing
-from mlipflow.models.graphs import Batch, Graph, collate, sum_by
+from mlipflow.kernels.derivatives import forces_only
+from mlipflow.kernels.plain import Kernels
+from mlipflow.kernels.replay import Acceleration, Replayed
+from mlipflow.models.graphs import Batch, Graph, collate
+from mlipflow.models.self_check import checked_acceleration
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Outputs(NamedTuple):
-    energy: Tensor  # without element references
-    forces: Tensor | None = None
-    stress: Tensor | None = None
+    energy: Tensor  # [structures] in eV, without element references
+    forces: Tensor | None = None  # [atoms, 3] in eV/Å
+    stress: Tensor | None = None  # [structures, 3, 3] in eV/Å³
 
 
 class Network(nn.Module):
     """Wraps a stock MatGL model, whose own parameters it reads and trains."""
 
     part_size = 24_000  # the largest `Graph.size` to take through at once on a CPU
+    uses_kernels = True  # and takes padded batches; MatGL's own forward passes do neither
 
     def __init__(self, stock: Any, scale: float = 1.0, shift: float = 0.0) -> None:
         super().__init__()
@@ -33,34 +42,66 @@ class Network(nn.Module):
         self.per_atom = bool(getattr(stock, "is_intensive", True))  # MEGNet has no such attribute, and always is
         self._types = np.full(len(SYMBOLS), -1)
         self._types[[NUMBERS[element] for element in self.elements]] = np.arange(len(self.elements))
+        self.frozen = False
+        self._weight = [next(stock.parameters())]  # in a list, or torch would count it twice
+        self._acceleration: Acceleration | None = None
+        self._predictors: dict[bool, Replayed[Batch, Outputs]] = {}
 
     @property
     def dtype(self) -> torch.dtype:
-        return next(self.parameters()).dtype
+        return self._weight[0].dtype
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._weight[0].device
 
     @property
     def largest_part(self) -> int:
         return self.part_size * (1 if self.device.type == "cpu" else 8)
 
     @property
-    def lanes(self) -> int:
-        """How many parts may go through at once. MatGL's own forward passes keep state, and take one."""
-        return 1
+    def acceleration(self) -> Acceleration:
+        """The fastest way to compute that agrees with plain PyTorch on this device."""
+        if self._acceleration is None:
+            self.use(checked_acceleration(self) if self.uses_kernels else Acceleration())
+        assert self._acceleration
+        return self._acceleration
 
-    def graph(self, frame: Frame) -> Graph:
+    @property
+    def kernels(self) -> Kernels:
+        return self.acceleration.kernels
+
+    def use(self, acceleration: Acceleration | None) -> None:
+        """Compute in this way, or with None, in the way that a new self-check chooses."""
+        self._acceleration = acceleration
+        self.forget()
+
+    def freeze(self) -> None:
+        """Promise that the weights stay as they are, so that tables can be made of them."""
+        self.requires_grad_(False).eval()
+        self.frozen = True
+        self.use(None)
+
+    def weights_changed(self) -> None:
+        """Look again at what was chosen to suit the weights."""
+
+    def forget(self) -> None:
+        """Drop all that was made for the present way of computing."""
+        self._predictors.clear()
+
+    def replayed(self, work: Callable[[T], R]) -> Replayed[T, R]:
+        return Replayed(work, self.device, self.acceleration)
+
+    def graph(self, frame: Frame, search: Search = find_edges) -> Graph:
         types = self._types[frame.numbers]
         if types.min() < 0:
             unknown = listing(symbols_of(frame.numbers[types < 0]))
             raise UserError(f"{frame.where} has {unknown}, which the model doesn't cover. Use a model that does.")
-        edges = find_edges(frame, self.cutoff)
-        if edges.distances.min(initial=np.inf) < COINCIDENT:
+        edges = search(frame, self.cutoff)
+        if (shortest := float(edges.distances.min(initial=np.inf))) < COINCIDENT:
             k = edges.distances.argmin()
             raise UserError(f"Atoms {edges.i[k]} and {edges.j[k]} of {frame.where} coincide. Remove one of them.")
-        return Graph(types, edges, len(frame), frame.volume)
+        return Graph(types, edges, len(frame), frame.volume, shortest)
 
     def pack(self, graphs: Sequence[Graph]) -> Batch:
         return collate(graphs, self.dtype)
@@ -68,9 +109,6 @@ class Network(nn.Module):
     def readout(self, batch: Batch, vectors: Tensor) -> Tensor:
         """The stock model's output for each structure."""
         raise NotImplementedError
-
-    def weights_changed(self) -> None:
-        """Forget what was worked out from the weights."""
 
     def energy(self, batch: Batch, vectors: Tensor) -> Tensor:
         energy = self.readout(batch, vectors) * self.scale + self.shift
@@ -82,9 +120,21 @@ class Network(nn.Module):
         with torch.enable_grad():
             vectors = batch.vectors.detach().requires_grad_()
             energy = self.energy(batch, vectors)
-            (pull,) = torch.autograd.grad(energy.sum(), vectors, create_graph=self.training, materialize_grads=True)
-        atoms = len(batch.types)
-        forces = sum_by(pull, batch.i, atoms) - sum_by(pull, batch.j, atoms)
+            with forces_only():
+                (pull,) = torch.autograd.grad(energy.sum(), vectors, create_graph=self.training, materialize_grads=True)
+        forces, virial = self.kernels.forces(pull, batch.vectors, batch.i, batch.j, batch.owner, len(batch.natoms))
         # The volume comes from the data: torch.det fails in float32 on LUMI.
-        virial = sum_by(batch.vectors[:, :, None] * pull[:, None, :], batch.owner[batch.i], len(batch.natoms))
-        return Outputs(energy, forces, (virial + virial.mT) / (2 * batch.volume.nan_to_num(1.0)[:, None, None]))
+        return Outputs(energy, forces, (virial + virial.mT) / (2 * batch.volume[:, None, None]))
+
+    def predict(self, batch: Batch, derivatives: bool) -> Outputs:
+        """For a batch on the host. The outputs are on the device, may be padded, and last until the next call."""
+        if self.training:
+            self.eval()
+        if derivatives not in self._predictors:
+            self._predictors[derivatives] = self.replayed(partial(self._predict, derivatives=derivatives))
+        return self._predictors[derivatives](batch)
+
+    @torch.no_grad()
+    def _predict(self, batch: Batch, derivatives: bool) -> Outputs:
+        energy, forces, stress = self.forward(batch, derivatives)
+        return Outputs(energy.detach(), forces, stress)

@@ -1,15 +1,18 @@
 """Any MatGL model, through its own forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import matgl
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from mlipflow.data.frame import Frame
+from mlipflow.data.neighbours import Search, find_edges
 from mlipflow.models.graphs import Batch, Graph, joined
 from mlipflow.models.network import Network
 
@@ -25,9 +28,10 @@ class Directed:
 
 class StockNetwork(Network):
     part_size = 8_000
+    uses_kernels = False
 
-    def graph(self, frame: Frame) -> Graph:
-        graph = super().graph(frame)
+    def graph(self, frame: Frame, search: Search = find_edges) -> Graph:
+        graph = super().graph(frame, search)
         i, j, vectors, _ = graph.edges
         # CHGNet tells an edge's reverse from its other images by the cell offset.
         offsets = vectors - frame.positions[j] + frame.positions[i]
@@ -44,7 +48,8 @@ class StockNetwork(Network):
 
     def readout(self, batch: Batch, vectors: Tensor) -> Tensor:
         state = vectors.new_zeros(len(batch.natoms), 2)
-        return self.stock(g=matgl_graph(batch, vectors), state_attr=state).reshape(-1)
+        with _matgl_in(self.dtype):
+            return self.stock(g=matgl_graph(batch, vectors), state_attr=state).reshape(-1)
 
 
 class RepulsiveNetwork(StockNetwork):
@@ -60,8 +65,20 @@ class RepulsiveNetwork(StockNetwork):
         last = graph.edge_index.new_full((2, 1), len(batch.types) - 1)
         graph.edge_index = torch.cat([graph.edge_index, last], 1)
         graph.bond_dist = torch.cat([graph.pbc_offshift.norm(dim=1), vectors.new_full((1,), 2 * self.cutoff)])
-        with torch.device(vectors.device):
+        with torch.device(vectors.device), _matgl_in(self.dtype):
             return super().energy(batch, vectors) + self.repulsion(self.elements, graph).reshape(-1)
+
+
+@contextmanager
+def _matgl_in(dtype: torch.dtype) -> Iterator[None]:
+    """MatGL's forward passes make constants in a precision that is set for the whole process."""
+    before, torchs = matgl.float_th, torch.get_default_dtype()
+    matgl.set_default_dtype("float", torch.finfo(dtype).bits)
+    try:
+        yield
+    finally:
+        matgl.set_default_dtype("float", torch.finfo(before).bits)
+        torch.set_default_dtype(torchs)
 
 
 def matgl_graph(batch: Batch, vectors: Tensor) -> Data:

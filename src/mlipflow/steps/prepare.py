@@ -30,7 +30,7 @@ from mlipflow.study import Reading
 
 
 def run(folder: Path, spec: dict[str, Any]) -> None:
-    report, runtime = Reporter(folder), Runtime.start(spec["accelerator"], spec["float_bits"])
+    report, runtime = Reporter(folder), Runtime.start(spec["accelerator"], spec["float_bits"], spec["threads"])
     foundation = _foundation(runtime, spec) if spec["foundation"] else None
     seen = seen_structures(Path(spec["foundation"])) if foundation else np.empty(0, np.uint64)
     report("reading the data")
@@ -64,11 +64,11 @@ def run(folder: Path, spec: dict[str, Any]) -> None:
         if not spec["formation"]:
             report("physical checks")
             result["checks"] = physical_checks(foundation, prepared.take("test"), spec["md_temperature"])
-    finish(folder, result | {"runtime": runtime.record()})
+    finish(folder, result | {"runtime": runtime.record(foundation)})
 
 
 def _foundation(runtime: Runtime, spec: dict[str, Any]) -> Model:
-    model = runtime.load(Path(spec["foundation"]))
+    model = runtime.load(Path(spec["foundation"]), frozen=True)
     if model.network.per_atom or (model.formation and not spec["formation"]):
         raise UserError(f"{spec['foundation']} predicts a property, not forces. The foundation must be a potential.")
     return replace(model, about=model.about | {"target": FORMATION}) if spec["formation"] else model

@@ -1,14 +1,21 @@
 """How the driver and a step talk: through small files in the step's folder. Nothing here imports torch or Prefect."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
+from mlipflow import turns
 from mlipflow.files import hash_path, home, read_json, write_json
 
 SPEC, DONE, ERROR, PROGRESS, LOG = "spec.json", "done.json", "error.json", "progress.json", "log.txt"
 CHECKPOINT = "checkpoint.pt"
+ENDED = "mlipflow-step-ended"  # begins the line by which a process gives a step's name and status
+FAILED, REFUSED = 1, 3  # statuses: by an unforeseen error, and by one that the user can mend
 Result = dict[str, Any]
 
 
@@ -25,7 +32,11 @@ class Step:
 
     @property
     def folder(self) -> Path:
-        return home() / "steps" / self.name
+        return folder_of(self.name)
+
+
+def folder_of(name: str) -> Path:
+    return home() / "steps" / name
 
 
 def finish(folder: Path, result: Result, rests_on: Path | None = None) -> None:
@@ -51,6 +62,18 @@ def result_of(folder: Path) -> Result | None:
 def lock_file(folder: Path, holder: str) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     return folder.with_name(f".{folder.name}.{holder}.lock")
+
+
+@contextmanager
+def working_on(folder: Path) -> Iterator[None]:
+    """Wait until no other process writes there, as one of a lost job still may."""
+    lock = FileLock(lock_file(folder, "worker"))
+    with turns.waiting():
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Reporter:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
@@ -17,7 +16,7 @@ from mlipflow.models.folder import seen_structures
 from mlipflow.models.io import save_model
 from mlipflow.models.model import FORMATION
 from mlipflow.steps.prepared import Prepared
-from mlipflow.steps.protocol import CHECKPOINT, Reporter, finish, lock_file, result_of
+from mlipflow.steps.protocol import CHECKPOINT, Reporter, finish, result_of, working_on
 from mlipflow.steps.runtime import Runtime
 from mlipflow.training.case import Case
 from mlipflow.training.loop import History
@@ -25,17 +24,17 @@ from mlipflow.training.recipes import Recipe, sized
 
 
 def run(folder: Path, spec: dict[str, Any]) -> None:
-    report, runtime = Reporter(folder), Runtime.start(spec["accelerator"], spec["float_bits"])
+    report, runtime = Reporter(folder), Runtime.start(spec["accelerator"], spec["float_bits"], spec["threads"])
     prepared = Prepared.open(Path(spec["prepared"]))
     train = prepared.training(spec["fraction"], spec["seed"])
     # The model has a folder of its own, keyed on training alone, so that another test set doesn't train it again.
     trained = Path(spec["trained"])
-    with FileLock(lock_file(trained, "worker")):
+    with working_on(trained):
         if (result := result_of(trained)) is None:
             finish(trained, result := _train(trained, spec, prepared, train, runtime, report))
 
     report("predicting", 1.0)
-    model = runtime.load(trained / "model")
+    model = runtime.load(trained / "model", frozen=True)
     if spec["fraction"] is not None:
         for name, indices in prepared.scored(train, model.formation).items():
             model.predict(prepared.data.take(indices)).save(folder / f"{name}.npz")
@@ -81,7 +80,7 @@ def _train(
         "recipe": asdict(recipe),
         "elements": train.elements,
         "undetermined_references": _undetermined(train),
-        "runtime": runtime.record(),
+        "runtime": runtime.record(model),
     }
 
 

@@ -11,8 +11,9 @@ from mlipflow.data.dataset import Dataset
 from mlipflow.models.model import Model
 from mlipflow.models.references import fit_shift, roughness, with_atom_energies
 from mlipflow.models.starts import property_model, start_elements_alike, with_radial_functions, with_random_weights
-from mlipflow.training.batches import Examples, Steps
-from mlipflow.training.loop import Fit, History, validate
+from mlipflow.training.batches import Epochs, Examples
+from mlipflow.training.learner import Validator
+from mlipflow.training.loop import Fit, History
 from mlipflow.training.recipes import Recipe
 
 # References that fit the training energies as well as they can take over what the network would learn better.
@@ -59,8 +60,8 @@ class Case:
         derivatives = not model.formation
         # Labelled by the starting model with the case's own references, replayed structures are on the data's scale.
         replay = Examples(self.replay, model, model.predict(self.replay)) if self.replay else None
-        steps = Steps(Examples(self.train, model), replay, self.recipe.batch_size, self.seed)
-        fit = Fit(steps, Examples(self.val, model) if self.val else None, self.recipe, derivatives, checkpoint)
+        batches = Epochs(Examples(self.train, model), replay, self.recipe.batch_size, self.seed)
+        fit = Fit(batches, Examples(self.val, model) if self.val else None, self.recipe, derivatives, checkpoint)
         fit.report = report or fit.report
         history = fit.run(epochs)
         if self.recipe.references == "fitted" and not model.network.per_atom:
@@ -73,4 +74,4 @@ class Case:
         return replace(model, references=model.references + fit_shift(self.train, predicted, caution, hint))
 
     def _validation_error(self, model: Model) -> float:
-        return float(validate(Examples(self.val or self.train, model), self.recipe, derivatives=False)[1])
+        return Validator(Examples(self.val or self.train, model), self.recipe, derivatives=False)()[1]

@@ -1,7 +1,6 @@
-"""What a recipe minimises, and how."""
+"""What a recipe minimises, and at what rate."""
 
 import math
-from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -34,16 +33,6 @@ def _penalty(difference: Tensor, recipe: Recipe) -> Tensor:
     if recipe.loss == "huber":
         return huber_loss(difference, torch.zeros_like(difference), reduction="none", delta=recipe.huber_delta)
     return difference.abs() if recipe.loss == "l1" else difference.square()
-
-
-def make_optimizer(parameters: Iterable[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
-    if recipe.optimizer == "adam":
-        return torch.optim.AdamW(parameters, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
-    from pytorch_optimizer import SOAP
-
-    return SOAP(
-        list(parameters), lr=recipe.lr, weight_decay=recipe.weight_decay, max_precondition_dim=recipe.soap_width
-    )
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:

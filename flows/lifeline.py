@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 
-def exit_with_parent(last: Callable[[], object] = lambda: None) -> None:
+def exit_with_parent(last: Callable[[], object]) -> None:
     """The parent holds this process's standard input open; when it closes, call `last` and exit at once."""
 
     def wait() -> None:

@@ -1,0 +1,1 @@
+"""The operations for a CPU, compiled by numba when first used and then kept on disk."""
