@@ -58,7 +58,7 @@ class Checks:
         calculator, errors = Calculator(self.model, self.accelerator), np.zeros(3)
         matgl.set_default_dtype("float", 64)
         try:
-            oracle = PESCalculator(matgl.load_model(self.model).double().cpu(), stress_unit="eV/A3")
+            oracle = PESCalculator(matgl.load_model(self.model).double().cpu(), stress_unit="eV/A3", use_voigt=True)
             structures = ase.io.read(self.standin, ":5")
             expected = [(oracle.get_forces(atoms), dict(oracle.results))[1] for atoms in structures]
         finally:

@@ -47,6 +47,7 @@ def _epochs(module: Any, examples: Any, batch_size: int, collate: Any, device: t
 
     loader = torch.utils.data.DataLoader(examples, batch_size, shuffle=True, collate_fn=collate)
     quiet: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    quiet["enable_model_summary"] = False
     trainer = lightning.Trainer(accelerator=device.type, devices=1, max_epochs=3, callbacks=[Clock()], **quiet)
     trainer.fit(module, loader)
     return measuring.per_step(ends, len(loader))

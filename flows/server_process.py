@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from mlipflow.files import replacing
-from mlipflow.flows.lifeline import exit_with_parent
+from mlipflow.lifeline import exit_with_parent
 
 
 def main(descriptor: int, folder: Path, lasting: bool) -> None:

@@ -61,11 +61,12 @@ class Job:
             FileLock(protocol.lock_file(protocol.folder_of(self.name), "driver")) if self.seats > 1 else nullcontext()
         )
         failure: BaseException = JobLost("ended from outside")
+        own_client = {"set_as_default": False}  # a default client would be taken up by every other job's runner
         try:
             with (
                 alive,
                 cluster_for(self.site, self.name, self.seats) as cluster,
-                DaskTaskRunner(cluster=cluster) as dask,
+                DaskTaskRunner(cluster=cluster, client_kwargs=own_client) as dask,
             ):
                 try:
                     queue.check_script(cluster.job_script())

@@ -1,8 +1,10 @@
 """The bodies of `kernels/test_triton.py`."""
 
+from unittest.mock import Mock
+
 import torch
 import triton
-from kernel_checks import FORMULAS, assert_same_to_second_order, messages_agree, padded_only
+from kernel_checks import FORMULAS, assert_same_to_second_order, messages_agree, padded_only, random_links
 from triton.backends.compiler import GPUTarget
 
 from mlipflow import demo
@@ -27,16 +29,19 @@ def interpret():
 
 
 def compile_for(*targets):
-    floats, sizes = "*fp32", {"WIDTH": 128, "ROUNDED": 128}
-    jobs = [
-        (gpu._send, [floats] * 3 + ["*i32"] * 4 + ["i32"], sizes | {"SENDERS": gpu.SENDERS}),
-        (gpu._overlap, [floats] * 3 + ["*i64"] * 2 + ["i32"] * 2, sizes | {"PAIRS": gpu.PAIRS}),
-    ]
-    for first in (traced(*each) for each in FORMULAS):
-        for program in (first, first.backward, first.backward.backward):
-            jobs.append((gpu.formula_kernel(program), [floats] * len(program.inputs + program.outputs) + ["i32"], {}))
-    for target in (GPUTarget(*each) for each in targets):
-        for kernel, types, constants in jobs:
-            signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
-            compiled = triton.compile(triton.compiler.ASTSource(kernel, signature, constants), target, gpu.OPTIONS)
-            assert compiled.asm["hsaco" if target.backend == "hip" else "cubin"]
+    """Through Triton's own launch, with its binding of arguments, up to the point where it would need a device."""
+    binaries, launch = [], triton.JITFunction.run
+    triton.JITFunction.run = lambda self, *args, **options: binaries.append(
+        launch(self, *args, **options | {"warmup": True})
+    )
+    kernels, x, pairs = gpu.TritonKernels(), torch.zeros(9, 5, 128), random_links(0, 5, 7)
+    for device, target in enumerate(GPUTarget(*each) for each in targets):
+        driver = Mock(**{"get_current_target.return_value": target, "get_current_device.return_value": device})
+        triton.runtime.driver.set_active(driver)
+        binaries.clear()
+        kernels.send(kernels.overlap(x, x, pairs), x, pairs)
+        for first in (traced(*each) for each in FORMULAS):
+            for program in (first, first.backward, first.backward.backward):
+                gpu._run(program, *([x[:count] for count in each] for each in (program.inputs, program.outputs)))
+        assert len(binaries) == 2 + 3 * len(FORMULAS)
+        assert all(each.asm["hsaco" if target.backend == "hip" else "cubin"] for each in binaries)

@@ -47,4 +47,4 @@ def test_a_case_that_raises_leaves_the_others_in_their_process(tmp_path):
     messages = user.run("finetune", *flags, ok=False).stderr
     assert "scratch, 100%: it failed beside" in messages and "fine-tuned, 100%: it failed" not in messages
     tuned, scratch = user.results()["cases"][-2:]
-    assert tuned["steps"] > 0 and "state.pt" in scratch["error"]
+    assert tuned["steps"] > 0 and "Is a directory" in scratch["error"]

@@ -1,8 +1,13 @@
 """Each numba kernel against its plain form, with two derivatives."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_checks import FORMULAS, assert_same_to_second_order, messages_agree, random_links
@@ -82,3 +87,26 @@ def test_matrix_products(rows, inner, columns, transposed):
     a = torch.randn(3, inner, rows).mT if transposed else torch.randn(3, rows, inner)
     b, bias, which = torch.randn(2, inner, columns), torch.randn(columns), np.array([1, 0, 1])
     torch.testing.assert_close(multiply(a, b, which, bias), a @ b[which] + bias, rtol=1e-4, atol=1e-4)
+
+
+TRAINED = """
+import torch, helpers
+from mlipflow import demo
+from mlipflow.models.io import load_model
+from mlipflow.training.case import Case
+from mlipflow.training.recipes import Recipe
+model, data = load_model(demo.FOUNDATION), helpers.demo_data(8)
+Case(data, None, Recipe(lr=1e-3, epochs=2, batch_size=4), 0).fit(model)
+model.network.freeze()
+print(model.predict(data).forces.tolist())
+"""
+
+
+def test_kernels_are_cached_and_then_give_the_very_same_numbers(tmp_path):
+    def run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        output = subprocess.check_output([sys.executable, "-c", TRAINED], cwd=ROOT / "tests", env=environment)
+        return output, {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+
+    compiling = run()
+    assert len(compiling[1]) > 20 and run() == compiling

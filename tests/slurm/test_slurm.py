@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -26,8 +27,11 @@ def test_a_study_equals_the_local_one_with_a_job_and_a_gcd_for_each_case(user):
     odd = user.folder / 'it\'s "$(touch ran)"\n data.extxyz'
     user.small_study()[1].rename(odd)
     flags = ["--data", odd, *user.small_study()[2:], "--fractions", 1, "--epochs", 3]
+    container = ["sh", "-c", f'printenv SLURM_JOB_ID >> {user.folder}/inside.txt; echo Welcome; exec "$@"', "sh"]
+    user.site.write_text(user.site.read_text() + f"container = {json.dumps(container)}\n")
     user.run("finetune", *flags, *user.on_slurm)
     prepare, *cases = user.started()
+    assert sorted((user.folder / "inside.txt").read_text().split()) == sorted(job for job, *_ in user.started())
     assert "-prepare-" in prepare[1] and len(cases) == 2 and cases[0][2] != cases[1][2]
     user.run("finetune", *flags, *user.on_slurm)
     assert len(user.started()) == 3 and not user.queue() and not (user.folder / "ran").exists()

@@ -51,7 +51,7 @@ class FastM3gnet(Network):
         radial = _both_ways(_widened(stock.bond_expansion(r) * (r < FAR)[:, None]))
         angles = _Angles(stock, r, vectors / r[:, None], source, len(batch.types))
 
-        nodes = stock.embedding.layer_node_embedding(batch.types)
+        nodes = stock.embedding.layer_node_embedding.weight.index_select(0, batch.types)
         embed, activation = stock.embedding.layer_edge_embedding.layers
         edges = activation(self._narrow(embed, radial))
         for three_body, block in zip(stock.three_body_interactions, stock.graph_layers, strict=True):

@@ -69,7 +69,7 @@ class FastMegnet(Network):
         edges = Members(batch.owner.index_select(0, batch.i), batch.extra.edges, count)
         bonds = Members(batch.i, batch.extra.edges, len(batch.types))
         e = stock.edge_encoder(stock.bond_expansion(vectors[:, 0]))
-        v = stock.node_encoder(stock.embedding.layer_node_embedding(batch.types))
+        v = stock.node_encoder(stock.embedding.layer_node_embedding.weight.index_select(0, batch.types))
         u = stock.state_encoder(vectors.new_zeros(count, stock.state_encoder.in_features))
         for block in stock.blocks:
             de, dv, du = block.edge_func(e), block.node_func(v), block.state_func(u)

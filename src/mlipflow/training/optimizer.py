@@ -19,8 +19,7 @@ from mlipflow.training.recipes import Recipe
 
 BETAS = {"adam": (0.9, 0.999), "soap": (0.95, 0.95)}
 EPSILON = 1e-8
-# Steps between new bases. They change fast at first; later a new one gains little, and a GPU waits for it.
-REBASE_SOONEST, REBASE_LATEST = 10, 40
+FIRST_PERIOD = 10  # steps between new bases; they change fast at first
 
 
 @dataclass
@@ -112,7 +111,7 @@ class Optimizer:
 
     def after(self, step: int) -> None:
         """Renew the bases, if this step is one of those after which that is done."""
-        if not self.stacks or not _is_due(step):
+        if not self.stacks or not _is_due(step, self.recipe.soap_period):
             return
         self._rotate(self.mean, back=True)
         sides = [(stack, axis, side) for stack in self.stacks for axis, side in _sides(stack)]
@@ -147,9 +146,9 @@ def _sides(stack: Stack) -> list[tuple[int, Side]]:
     return [(axis, side) for axis, side in ((1, stack.rows), (2, stack.columns)) if side]
 
 
-def _is_due(step: int) -> bool:
-    period = REBASE_SOONEST
-    while period < REBASE_LATEST and step > 10 * period:
+def _is_due(step: int, longest: int) -> bool:
+    period = FIRST_PERIOD
+    while period < longest and step > 10 * period:
         period *= 2
     return step % period == 0
 

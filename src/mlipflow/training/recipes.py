@@ -21,6 +21,7 @@ class Recipe:
     batch_atoms: int = 150
     optimizer: str = "soap"
     soap_width: int = 1024  # a matrix's longer sides go without a preconditioner, which costs their cube
+    soap_period: int = 10  # steps between new bases, at most; it starts at 10
     loss: str = "l1"
     huber_delta: float = 1.0
     energy_weight: float | None = 1.0
@@ -56,7 +57,7 @@ RECIPES = {
     ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
     ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
     ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(most_epochs=50, energy_weight=None, soap_width=128),
+    ("default", False, "fine-tuned"): Recipe(most_epochs=50, energy_weight=None, soap_width=128, soap_period=40),
     ("default", False, "scratch"): Recipe(
         energy_weight=None, lr=6e-3, weight_decay=0.25, radial_functions=5, elements_alike=True
     ),

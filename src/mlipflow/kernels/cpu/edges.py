@@ -36,7 +36,7 @@ def moments(vectors: Tensor, radial: Spline, edges: Links, slot: Tensor, slots: 
     return OfGeometry.apply(vectors, summed, summed, transposed)
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def _polar(vectors: np.ndarray, edge: int, sign: float) -> tuple[float, Triple]:
     x, y, z = np.float64(vectors[edge, 0]), np.float64(vectors[edge, 1]), np.float64(vectors[edge, 2])
     r = math.sqrt(x * x + y * y + z * z)
@@ -44,7 +44,7 @@ def _polar(vectors: np.ndarray, edge: int, sign: float) -> tuple[float, Triple]:
     return r, (x * scale, y * scale, z * scale)
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def _directions(u: Triple, v: Triple, constant: float, factor: float) -> tuple[float, ...]:
     """With (u, u, 1, 1), `irreps.directions` of u; with (u, v, 0, 2), their change as u changes by v."""
     (x, y, z), (a, b, c), half = u, v, factor / ROOT_2
@@ -53,7 +53,7 @@ def _directions(u: Triple, v: Triple, constant: float, factor: float) -> tuple[f
     return (ROOT_3 * constant, ROOT_2 * a, ROOT_2 * b, ROOT_2 * c, *shear, *stretch)
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def _turn(r: float, u: Triple, move: Triple) -> tuple[float, tuple[float, ...]]:
     """The changes of an edge's length and of its directions as its vector moves."""
     along = u[0] * move[0] + u[1] * move[1] + u[2] * move[2]

@@ -113,6 +113,7 @@ def _share_function(context: Any, outer: Any, name: str, job: Any, arguments: An
     """`share(job, k, n)` does the k-th of n shares of a job's tasks."""
     flags = Flags()
     flags.error_model, flags.nrt = "numpy", False
+    flags.forceinline = True  # or the compiling process calls another copy than is cached, which rounds differently
     body, index = _BODIES[name], context.get_value_type(types.intp)
     variadic = body.__code__.co_argcount == 2
     signature = types.none(types.intp, types.intp, *([arguments] if variadic else arguments))

@@ -65,8 +65,8 @@ def _polynomials(function: Callable[[Tensor], Tensor], series: Series, intervals
     t = np.cos(np.linspace(np.pi, 0, terms))
     start, density = _grid(series, intervals)
     r = start + (np.arange(intervals)[:, None] + (t + 1) / 2) / density
-    values = function(torch.from_numpy(r.ravel())).view(intervals, terms, -1)
-    return torch.from_numpy(np.linalg.inv(np.vander(t))) @ values
+    values = function(torch.tensor(r.ravel())).view(intervals, terms, -1)
+    return torch.tensor(np.linalg.inv(np.vander(t))) @ values  # a copy, since MKL rounds by alignment
 
 
 def _kink(table: Tensor) -> float:
@@ -79,7 +79,7 @@ def _kink(table: Tensor) -> float:
     return float(next_term * (terms - 1) * 2.0 ** (3 - terms) / table[:, -2].abs().max().clamp(min=1e-300))
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def locate(table: np.ndarray, grid: Grid, r: float) -> tuple[Any, float]:
     """The interval and its t."""
     x = (r - grid[0]) * grid[1]
@@ -88,7 +88,7 @@ def locate(table: np.ndarray, grid: Grid, r: float) -> tuple[Any, float]:
     return np.uintp(interval), 2 * (x - interval) - 1
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def evaluate(table: np.ndarray, interval: int, t: float, block: int) -> tuple[Any, Any]:
     """A vector of the functions, and their slopes in t. The compiler drops the slopes where they are not used."""
     slope = load(table[interval, 0, block])
