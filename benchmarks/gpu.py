@@ -29,24 +29,25 @@ from matgl.ext.ase import PESCalculator
 
 from mlipflow import Calculator, turns, units
 from mlipflow.data.collect import collect
-from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.kernels.replay import Acceleration
+from mlipflow.models.device import set_up_thread
 from mlipflow.models.starts import property_model
-from mlipflow.steps.runtime import Runtime
+from mlipflow.targets import FORMATION_ENERGY
 from mlipflow.training import loop
-from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
+from mlipflow.training.training import Training
 
 Row = tuple[str, str, bool]  # what was done, what was found, and whether that is right
 # The default study's test errors on a CPU, in meV/atom and meV/Å, as in docs/recipes.md.
-ON_A_CPU = {"fine-tuned, 100%": (14.7, 79.1), "scratch, 100%": (66, 215)}
+ON_A_CPU = {"fine-tuned, 100%": (15, 80), "scratch, 100%": (64, 219)}
 
 
 class Checks:
     def __init__(self, shared: Path, folder: Path, rehearse: bool) -> None:
         self.shared, self.folder, self.rehearse = shared, folder, rehearse
         self.accelerator = "cpu" if rehearse else "gpu"
-        self.device = Runtime.start(self.accelerator, 32).device
+        self.device = set_up_thread(self.accelerator)
         self.inputs, self.model = Inputs(shared, folder), str(shared / "models/tensornet-matpes-pbe")
         self.standin = str(self.inputs.standin(32 if rehearse else 320))
 
@@ -89,10 +90,10 @@ class Checks:
         found = f"validation loss {fast:.4f}; in plain PyTorch {plain:.4f}; resumed {resumed:.4f}"
         yield "Training", found, max(abs(plain / fast - 1), abs(resumed / fast - 1)) < 0.05
 
-        data = collect([str(self.inputs.formation(64))], Wanted(labels="formation")).data
+        data = collect([str(self.inputs.formation(64))], ReadOptions(target=FORMATION_ENERGY)).data
         for name in ("megnet", "m3gnet"):
             model = property_model(name, data.rows["energy"] / data.natoms, torch.float32, self.device)
-            history = Case(data, data, Recipe(lr=1e-3, epochs=3, batch_size=16), 0).fit(model)
+            history = Training(data, data, Recipe(lr=1e-3, epochs=3, batch_size=16), 0).fit(model)
             yield self._path(name, model.network.acceleration)
             yield f"{name}: training", history.stopped or "the loss falls", history.best_epoch > 0
 
@@ -100,7 +101,7 @@ class Checks:
         def case(_: int) -> tuple[float, float, int]:
             """The start, the end and the number of its last three quarters of steps; by then it has its graphs."""
             with turns.taking_turns():
-                device, ends = Runtime.start(self.accelerator, 32).device, []
+                device, ends = set_up_thread(self.accelerator), []
                 case, model = ours.default_case(self.model, self.standin, 16, device, epochs=epochs)
                 case.fit(model, report=lambda *_: ends.append(time.perf_counter()))
                 return ends[len(ends) // 4], ends[-1], len(ends) - 1 - len(ends) // 4

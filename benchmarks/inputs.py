@@ -15,9 +15,10 @@ from ase.build import bulk
 from mlipflow.data.collect import collect
 from mlipflow.data.frame import Frame
 from mlipflow.data.json_records import json_records
-from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.data.writers import write_extxyz
 from mlipflow.study import Selection
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL, Target
 
 POOL = "data/li-r2scan-standin/pool.jsonl.gz"
 OTHER_SETS = {
@@ -33,10 +34,10 @@ class Inputs:
     folder: Path
 
     def _read(self, name: str, **selection: Any) -> list[Frame]:
-        return list(collect([str(self.shared / name)], Wanted(), Selection(split_seed=7, **selection)).data)
+        return list(collect([str(self.shared / name)], ReadOptions(), Selection(split_seed=7, **selection)).data)
 
-    def _written(self, name: str, frames: Any, formation: bool = False) -> Path:
-        write_extxyz(path := self.folder / f"{name}.extxyz", frames, formation)
+    def _written(self, name: str, frames: Any, target: Target = POTENTIAL) -> Path:
+        write_extxyz(path := self.folder / f"{name}.extxyz", frames, target)
         return path
 
     def standin(self, count: int) -> Path:
@@ -46,7 +47,12 @@ class Inputs:
         return self._written("mo", self._read("data/mlearn/Mo-train.extxyz.gz", limit=count))
 
     def sample(self, name: str, count: int) -> Path:
-        return self._written(f"{name}-{count}", self._read(OTHER_SETS[name], limit=count))
+        structures = ase.io.read(self.shared / OTHER_SETS[name], ":")
+        chosen = [structures[k] for k in np.random.default_rng(7).permutation(len(structures))[:count]]
+        for atoms in chosen:
+            atoms.info = {}
+        ase.io.write(path := self.folder / f"{name}-{count}.extxyz", chosen)
+        return path
 
     def water(self, side: int) -> Path:
         atoms = ase.io.read(self.shared / OTHER_SETS["water"], 0) * side
@@ -68,7 +74,9 @@ class Inputs:
     def formation(self, count: int) -> Path:
         rows = islice(json_records(self.shared / "data/mp-eform/mp-eform-5000.json.gz"), count)
         (path := self.folder / "formation.json").write_text(json.dumps(list(rows)))
-        return self._written(f"formation-{count}", collect([str(path)], Wanted(labels="formation")).data, True)
+        return self._written(
+            f"formation-{count}", collect([str(path)], ReadOptions(target=FORMATION_ENERGY)).data, FORMATION_ENERGY
+        )
 
     def many(self, count: int, kind: str) -> Path:
         """Stand-in structures over and over, each moved a little so that none is a duplicate."""

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A whole study in one allocation, one case at a time on each GPU. No job connects to any other.
+# A whole study in one allocation, with up to six cases on each GPU. No job connects to any other.
 #   sbatch --account=project_465000000 one-allocation.sbatch finetune study.toml
 # Run `mlipflow prefetch` first. At the time limit, submit it again and it goes on.
 #SBATCH --job-name=mlipflow-study

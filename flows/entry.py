@@ -8,10 +8,11 @@ from prefect import Flow
 from prefect.runtime import deployment
 
 from mlipflow.flows.inputs import fetch_inputs
+from mlipflow.flows.run import run_study
 from mlipflow.flows.server import connected
-from mlipflow.flows.study import run_study
 from mlipflow.study import BaseStudy, EformStudy, Study
 from mlipflow.study_file import kind_of, load_study
+from mlipflow.tasks.keys import cache_for
 
 B = TypeVar("B", bound=BaseStudy)
 
@@ -60,7 +61,7 @@ def prefetch(study_file: str | None = None) -> None:
         study_file: A TOML file that describes the study. Without one, both reference studies.
     """
     for kind in [kind_of(_base() / study_file)] if study_file else (Study, EformStudy):
-        fetch_inputs(_resolved(kind(), study_file, None))
+        fetch_inputs(_resolved(kind(), study_file, None), cache_for())
 
 
 def _resolved(study: B, study_file: str | None, site: str | None) -> B:

@@ -1,79 +1,79 @@
 """Finding a study's inputs, on disk or on the hub, and hashing them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlipflow.data import hub
-from mlipflow.data.discover import discover
+from mlipflow import hub
+from mlipflow.data.discover import digests
+from mlipflow.data.roles import Role
 from mlipflow.errors import UserError
-from mlipflow.files import hash_path, hash_value
-from mlipflow.models.folder import ABOUT, FINGERPRINTS, MATGL_FILES, check_folder
-from mlipflow.steps.protocol import Step
+from mlipflow.flows.previous import Previous, open_previous
+from mlipflow.models.folder import check_folder, model_digest
+from mlipflow.records import Stored
+from mlipflow.report.lineage import Stage, lineage_of
+from mlipflow.steps.fetch import FetchData, FetchModel
+from mlipflow.steps.read import Files
+from mlipflow.steps.step import Cache
 from mlipflow.study import BaseStudy, Selection
-from mlipflow.tasks import cached
-from mlipflow.tasks.keys import key_of
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL, Target
+from mlipflow.tasks.cached import in_the_driver
 
-DATA_KEYS = ("data", "val_data", "test_data", "other_data", "replay_data")
-REFERENCE_FILTERS: dict[bool, dict[str, Any]] = {
-    False: {"element": "Li", "max_atoms": 64, "limit": 1200},
-    True: {"limit": 5000},
+REFERENCE_FILTERS: dict[Target, dict[str, Any]] = {
+    POTENTIAL: {"element": "Li", "max_atoms": 64, "limit": 1200},
+    FORMATION_ENERGY: {"limit": 5000},
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Inputs:
     study: BaseStudy  # with the hub's filters and revision written in
-    data: dict[str, list[str]]
-    atom_energies: str | None
-    foundation: str | None = None  # its folder, if any case needs it
-    foundation_hash: str | None = None
-    hashes: dict[str, str] = field(default_factory=dict)
+    files: Files
+    digests: dict[str, str]  # of those files
+    foundation: Stored | None  # if any case needs it
+    foundation_lineage: list[Stage]
+    previous: Previous | None
 
 
-def fetch_inputs(study: BaseStudy) -> Inputs:
-    data = {key: names for key in DATA_KEYS if (names := getattr(study, key, []))}
-    inputs = Inputs(study.model_copy(), data, getattr(study, "atom_energies", None))
-    _hash_files(inputs)  # before any download, so that a wrong path is reported at once
+def fetch_inputs(given: BaseStudy, cache: Cache) -> Inputs:
+    study, foundation, lineage = given.model_copy(), None, list[Stage]()
+    previous = open_previous(Path(study.previous), study) if study.previous else None
+    files = Files(
+        by_role={role.setting: names for role in Role if (names := getattr(study, role.setting, []))},
+        atom_energies=getattr(study, "atom_energies", None),
+        earlier=previous.sets if previous else None,
+    )
+    found = files.find()  # before any download, so that a wrong path is reported at once
     if "foundation" in getattr(study, "model", ["foundation"]):
-        _find_foundation(inputs)
+        foundation, lineage = _foundation(study, cache)
     if not study.data:
-        _fetch_data(inputs)
-        _hash_files(inputs)
-    return inputs
+        files = _with_reference_data(files, study, cache)
+        found = files.find()
+    return Inputs(study, files, digests(found), foundation, lineage, previous)
 
 
-def _find_foundation(inputs: Inputs) -> None:
-    name = inputs.study.foundation
-    folder = Path(name)
-    if not folder.is_absolute() and hub.is_hub_name(name):
-        step = Step("prefetch", f"prefetch {name}", key_of("prefetch", foundation=name), {"foundation": name})
-        inputs.study.foundation, folder = cached.run(cached.prefetch, step)["pinned"], step.folder
+def _foundation(study: BaseStudy, cache: Cache) -> tuple[Stored, list[Stage]]:
+    folder = Path(study.foundation)
+    name = folder.resolve().name
+    if not folder.is_absolute() and hub.is_hub_name(study.foundation):
+        fetched = in_the_driver(FetchModel(name=study.foundation), cache, f"prefetch {study.foundation}")
+        folder, name = fetched.folder, fetched.result.name
+        study.foundation = name
     elif not folder.is_dir():
-        raise UserError(f"There is no folder {name}. Give --foundation a MatGL model's folder, or a name on the hub.")
+        raise UserError(f"There is no folder {folder}. Give --foundation a MatGL model's folder, or a name on the hub.")
     check_folder(folder)
-    files = {name: hash_path(folder / name) for name in (*MATGL_FILES, ABOUT, FINGERPRINTS) if (folder / name).exists()}
-    inputs.foundation, inputs.foundation_hash = str(folder), hash_value(files)
-    inputs.hashes[inputs.study.foundation] = inputs.foundation_hash
+    return Stored(path=str(folder), digest=model_digest(folder)), lineage_of(folder, name)
 
 
-def _fetch_data(inputs: Inputs) -> None:
-    study = inputs.study
-    for key, value in REFERENCE_FILTERS[study.formation].items():
+def _with_reference_data(files: Files, study: BaseStudy, cache: Cache) -> Files:
+    for key, value in REFERENCE_FILTERS[study.learns].items():
         setattr(study, key, getattr(study, key) or value)
-    spec = {"formation": study.formation, "selection": study.only(Selection)}
-    step = Step("prefetch", "prefetch the reference data", key_of("prefetch", **spec), spec)
-    if cached.run(cached.prefetch, step)["other"]:
-        inputs.data.setdefault("other_data", [str(step.folder / "other.jsonl.gz")])
-    inputs.data["data"] = [str(step.folder / "pool.jsonl.gz")]
-    if not study.formation:
-        inputs.atom_energies = inputs.atom_energies or str(step.folder / "atoms.jsonl")
-
-
-def _hash_files(inputs: Inputs) -> None:
-    named = inputs.data | {"atoms": [inputs.atom_energies] if inputs.atom_energies else []}
-    for key, names in named.items():
-        for item in discover(names, labelled=key != "replay_data"):
-            if str(item.path) not in inputs.hashes:
-                each = [hash_path(file) for file in item.files()]
-                inputs.hashes[str(item.path)] = each[0] if len(each) == 1 else hash_value(each)
+    step = FetchData(target=study.learns, selection=Selection(**study.only(Selection)))
+    folder = in_the_driver(step, cache, "prefetch the reference data").folder
+    pool, other, atoms = (folder / name for name in ("pool.jsonl.gz", "other.jsonl.gz", "atoms.jsonl"))
+    by_role = ({Role.OTHER_DATA.setting: [str(other)]} if other.exists() else {}) | files.by_role
+    return Files(
+        by_role=by_role | {Role.DATA.setting: [str(pool)]},
+        atom_energies=files.atom_energies or (str(atoms) if atoms.exists() else None),
+        earlier=files.earlier,
+    )

@@ -1,157 +1,130 @@
-"""From a study to its steps, each keyed on just what decides its result."""
+"""From a study's settings to the specs of its steps."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from mlipflow.files import hash_path
+from mlipflow.data.sets import ALL_DATA
 from mlipflow.flows.inputs import Inputs
-from mlipflow.steps.prepared import Prepared
-from mlipflow.steps.protocol import Step
-from mlipflow.study import Computing, EformStudy, Reading, Selection, Splitting
-from mlipflow.tasks.keys import key_of
-from mlipflow.training.recipes import recipe_for
+from mlipflow.report.outcomes import Case
+from mlipflow.steps.chains import Examination, Examined, Preparation, Prepared, TrainedCase
+from mlipflow.steps.context import Device
+from mlipflow.steps.read import Read
+from mlipflow.steps.score import Score
+from mlipflow.steps.train import Train
+from mlipflow.study import BaseStudy, Computing, EformStudy, Reading, Selection, Splitting, Tuning
+from mlipflow.training.recipes import RECIPES, Recipe
 
 ZERO_SHOT_NAMES = {"foundation": "own references", "atoms": "atom energies", "fitted": "fitted references"}
 MODEL_NAMES = {"megnet": "MEGNet", "m3gnet": "M3GNet"}
+TrainedKind = Literal["fine-tuned", "scratch"]
+
+
+def recipe_for(study: BaseStudy, kind: str) -> Recipe:
+    changes: dict[str, Any] = study.only(Tuning)
+    changes["lr"] = study.lr_finetune if kind == "fine-tuned" else study.lr_scratch
+    return replace(RECIPES[study.recipe, study.learns, kind], **{k: v for k, v in changes.items() if v is not None})
+
+
+def preparation(inputs: Inputs) -> Preparation:
+    study = inputs.study
+    return Preparation(
+        read=Read(
+            files=inputs.files,
+            digests=inputs.digests,
+            target=study.learns,
+            reading=Reading(**study.only(Reading)),
+            selection=Selection(**study.only(Selection)),
+            needs_atom_energies=recipe_for(study, "fine-tuned").references == "atoms",
+        ),
+        foundation=inputs.foundation,
+        previous_model=inputs.previous.model if inputs.previous else None,
+        splitting=Splitting(**study.only(Splitting)),
+        label_check="none" if not getattr(study, "label_check", False) else "stop" if study.data else "note",
+        temperature=getattr(study, "md_temperature", None),
+        device=Device(**study.only(Computing)),
+    )
 
 
 @dataclass(frozen=True)
-class Case:
-    entry: dict[str, Any]  # how the results describe it
-    fraction: float | None
-    step: Step | None  # None for a zero-shot case, which the preparation has done
-    predictions: Path
-    model: Path
-
-
-def prepare_step(inputs: Inputs, environment: Any) -> Step:
-    study = inputs.study
-    spec = study.only(Computing) | {
-        "inputs": inputs.data,
-        "foundation": inputs.foundation,
-        "atom_energies": inputs.atom_energies,
-        "needs_atom_energies": recipe_for(study, "fine-tuned").references == "atoms",
-        "formation": study.formation,
-        "from_hub": not study.data,
-        "reading": study.only(Reading),
-        "selection": study.only(Selection),
-        "splitting": study.only(Splitting),
-        "label_check": getattr(study, "label_check", False),
-        "md_temperature": getattr(study, "md_temperature", None),
-    }
-    return Step("prepare", "prepare", key_of("prepare", **spec, hashes=inputs.hashes, environment=environment), spec)
+class ToTrain:
+    case: Case
+    label: str  # with the seed, if there are several
+    chain: TrainedCase
 
 
 @dataclass
 class Plan:
     inputs: Inputs
-    prepare: Step
-    summary: dict[str, Any]  # the preparation's result
-    environment: Any
+    preparation: Preparation
+    prepared: Prepared
 
-    def __post_init__(self) -> None:
-        self.study, self.prepared = self.inputs.study, Prepared.open(self.prepare.folder)
+    def zero_shot(self) -> list[tuple[Case, Examined]]:
+        """The preparation has examined these already."""
+        zero_shot = self.prepared.zero_shot if "zero-shot" in self.inputs.study.cases else {}
+        return [
+            (
+                Case(
+                    name=f"zero-shot, {ZERO_SHOT_NAMES[name]}",
+                    kind="zero-shot",
+                    architecture="foundation",
+                    n_train=0,
+                    references=name,
+                ),
+                examined,
+            )
+            for name, examined in zero_shot.items()
+        ]
 
-    def zero_shot(self) -> list[Case]:
-        cases = []
-        for references in self.summary["zero_shot"] if "zero-shot" in self.study.cases else ():
-            entry = {
-                "name": f"zero-shot, {ZERO_SHOT_NAMES[references]}",
-                "kind": "zero-shot",
-                "architecture": "foundation",
-                "references": references,
-                "n_train": 0,
-                "seed": None,
-                "steps": 0,
-                "train_seconds": 0.0,
-                "checks": self.summary["checks"],
-                "runtime": self.summary["runtime"],
-            }
-            folder = self.prepare.folder / references
-            cases.append(Case(entry, 1.0, None, folder, folder / "model"))
-        return cases
-
-    def trained(self) -> list[Case]:
-        study = self.study
-        models = [("fine-tuned", "foundation"), ("scratch", "foundation")]
+    def to_train(self) -> list[ToTrain]:
+        study, sets = self.inputs.study, self.prepared.data.open()
+        models: list[tuple[TrainedKind, str]] = [("fine-tuned", "foundation"), ("scratch", "foundation")]
         if isinstance(study, EformStudy):
             models = [
                 ("fine-tuned" if name == "foundation" else "scratch", name) for name in dict.fromkeys(study.model)
             ]
         # On little data two fractions can come to the same structures.
-        fractions = {len(self.prepared.training(fraction, 0)): fraction for fraction in sorted(study.fractions)}
+        fractions = {len(sets.indices("train", fraction)): fraction for fraction in sorted(study.fractions)}
         combinations = product(fractions.values(), models, dict.fromkeys(study.seeds))
-        return [
-            self._case(kind, name, share, seed) for share, (kind, name), seed in combinations if kind in study.cases
-        ]
+        return [self._case(kind, name, each, seed) for each, (kind, name), seed in combinations if kind in study.cases]
 
-    def refit(self, chosen: Case, result: dict[str, Any]) -> Case:
-        """The chosen case again on all the data, stopped at the same point of its schedule."""
-        entry, stop_at = chosen.entry, result["best_epoch"] / result["recipe"]["epochs"]
-        case = self._case(entry["kind"], entry["architecture"], None, entry["seed"], stop_at)
-        return replace(case, entry=case.entry | {"from": entry["name"]})
+    def refit(self, chosen: ToTrain, stop_at: float) -> ToTrain:
+        """The chosen case again on all the data, stopped at this fraction of its schedule."""
+        train = chosen.chain.train
+        return self._case(
+            "scratch" if train.from_scratch else "fine-tuned", train.architecture, None, train.seed, stop_at
+        )
 
     def _case(
-        self, kind: str, architecture: str, fraction: float | None, seed: int, stop_at: float | None = None
-    ) -> Case:
-        study, prepared, data = self.study, self.prepared, self.prepared.data
-        train = prepared.training(fraction, seed)
-        replay = kind == "fine-tuned" and len(prepared.indices("replay")) > 0
-        settings = study.only(Computing) | {
-            "case_kind": kind,
-            "architecture": architecture,
-            "formation": study.formation,
-            "seed": seed,
-            "stop_at": stop_at,
-            "recipe": asdict(recipe_for(study, kind)),
-            "atom_energies": self.summary["atom_energies"],
-        }
-        training = key_of(
-            "train",
-            **settings,
-            train=data.digest(train),
-            val=fraction and data.digest(prepared.indices("val")),
-            replay=replay and data.digest(prepared.indices("replay"), "geometry"),
-            foundation=architecture == "foundation" and self.inputs.foundation_hash,
-            environment=self.environment,
+        self, kind: TrainedKind, architecture: str, fraction: float | None, seed: int, stop_at: float | None = None
+    ) -> ToTrain:
+        """With no fraction it learns from all the study's own data, and is neither validated nor scored."""
+        study, data, is_refit = self.inputs.study, self.prepared.data, fraction is None
+        frames = data.frames(ALL_DATA if is_refit else "train", "content", fraction or 1.0, seed)
+        replayed = kind == "fine-tuned" and self.prepared.split.counts["replay"]
+        train = Train(
+            target=study.learns,
+            foundation=self.inputs.foundation if architecture == "foundation" else None,
+            architecture=architecture,
+            from_scratch=kind == "scratch",
+            train=frames,
+            val=None if is_refit else data.frames("val", "content"),
+            replay=data.frames("replay", "geometry") if replayed else None,
+            atom_energies=self.prepared.read.atom_energies,
+            recipe=recipe_for(study, kind),
+            seed=seed,
+            stop_at=stop_at,
+            device=self.preparation.device,
         )
-        temperature = self.prepare.spec["md_temperature"]
-        sets = {name: data.digest(each, "geometry") for name, each in prepared.scored(train, study.formation).items()}
-        trained = Step("model", "", training).folder
-        name = f"{MODEL_NAMES.get(architecture, kind)}, {'all data' if fraction is None else f'{100 * fraction:.6g}%'}"
-        spec = settings | {
-            "prepared": str(self.prepare.folder),
-            "trained": str(trained),
-            "foundation": self.inputs.foundation,
-            "fraction": fraction,
-            "replay": replay,
-            "md_temperature": temperature,
-        }
+        examination = Examination.of(data, self.preparation, fraction or 1.0, seed)
+        if is_refit:
+            examination = examination.model_copy(update={"sets": {}})
+        name = f"{MODEL_NAMES.get(architecture, kind)}, {ALL_DATA if fraction is None else f'{100 * fraction:.6g}%'}"
+        count = len(data.open().indices(frames.name, frames.fraction, seed))
+        case = Case(name=name, kind=kind, architecture=architecture, n_train=count, seed=seed)
         label = f"{name}, seed {seed}" if len(set(study.seeds)) > 1 else name
-        step = Step("train", label, key_of("train", training=training, sets=sets, temperature=temperature), spec)
-        entry = {"name": name, "kind": kind, "architecture": architecture, "n_train": len(train), "seed": seed}
-        return Case(entry, fraction, step, step.folder, trained / "model")
+        return ToTrain(case, label, TrainedCase(train=train, examination=examination))
 
-    def evaluate_step(self, case: Case) -> Step:
-        assert case.fraction is not None
-        seed = case.entry["seed"] or 0
-        sets = self.prepared.scored(self.prepared.training(case.fraction, seed), self.study.formation)
-        content = {
-            name: [self.prepared.data.digest(each), self.prepared.groups[each].tolist(), _hash(case, name)]
-            for name, each in sets.items()
-        }
-        spec = {
-            "prepared": str(self.prepare.folder),
-            "predictions": str(case.predictions),
-            "formation": self.study.formation,
-            "fraction": case.fraction,
-            "seed": seed,
-        }
-        label = case.step.label if case.step else case.entry["name"]
-        return Step("evaluate", f"evaluate {label}", key_of("evaluate", content=content), spec)
-
-
-def _hash(case: Case, name: str) -> str:
-    return hash_path(case.predictions / f"{name}.npz")
+    def score(self, examined: Examined, fraction: float = 1.0, seed: int = 0) -> Score:
+        sets = {name: self.prepared.data.frames(name, "groups", fraction, seed) for name in examined.predictions}
+        return Score(sets=sets, predictions=examined.predictions, target=self.inputs.study.learns)

@@ -2,13 +2,16 @@
 
 import shutil
 import uuid
-from typing import Any
 
 from filelock import FileLock
 
-from mlipflow.steps.protocol import Step, lock_file
+from mlipflow.steps.chains import Order, SiteCheck
+from mlipflow.steps.context import Device
+from mlipflow.steps.protocol import lock_file
+from mlipflow.steps.site import SiteFindings, TrySite
 from mlipflow.study import BaseStudy
 from mlipflow.tasks.cluster import cluster_for, import_dask
+from mlipflow.tasks.keys import cache_for
 from mlipflow.tasks.site import load_site
 from mlipflow.tasks.slurm import SlurmRunner
 
@@ -20,15 +23,18 @@ def job_script(study: BaseStudy) -> str:
         return cluster.job_script()
 
 
-def check_site(study: BaseStudy) -> dict[str, Any]:
+def check_site(study: BaseStudy) -> SiteFindings:
     """Run one short job, and return what it found."""
     site = load_site(study).model_copy(update={"walltime": study.walltime or "00:10:00", "max_resumes": 0})
     paths = [name for name in (*study.data, study.foundation) if name.startswith("/") and "*" not in name]
-    step = Step("check", "site check", uuid.uuid4().hex, {"accelerator": study.accelerator, "paths": paths})
+    device = Device(accelerator=study.accelerator, float_bits=32)
+    chain = SiteCheck(step=TrySite(paths=paths, device=device, occasion=uuid.uuid4().hex))
     runner = SlurmRunner(site)
     runner.plan(1, 1)
-    with FileLock(lock_file(step.folder, "driver")), runner.progress.bars, runner.progress.of(step) as shown:
-        step.folder.mkdir()
-        result = runner.run(step, shown)
-    shutil.rmtree(step.folder)
-    return result
+    order = Order(chain=chain, cache=cache_for(runner.environment), label="site check")
+    with FileLock(lock_file(order.folder, "driver")), runner.progress.bars, runner.progress.of(order) as shown:
+        runner.run(order, shown)
+    found = chain.run(order.look_up)
+    for folder in (order.folder, order.cache.folder(chain.step)):
+        shutil.rmtree(folder)
+    return found

@@ -31,8 +31,8 @@ from mlipflow.data.frame import Frame
 from mlipflow.models.io import build, save_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.references import with_atom_energies
-from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
+from mlipflow.training.training import Training
 
 OUT = Path(__file__).parents[1] / "src" / "mlipflow" / "demo"
 # Rough radii in Å, which only set the starting volumes.
@@ -107,7 +107,7 @@ def pretrain(teacher: Any, random: np.random.Generator) -> None:
     model = Model(wrap(stock, scale=2.0), np.zeros(len(SYMBOLS)))
     model.references = with_atom_energies(model.references, elemental_energies(teacher))
     val = Dataset.from_frames(frames(labelled(teacher, crystals(100, None, 0.15, random))))
-    print(Case(train, val, Recipe(lr=5e-3, epochs=40, batch_size=24), seed=0).fit(model).curve[-1])
+    print(Training(train, val, Recipe(lr=5e-3, epochs=40, batch_size=24), seed=0).fit(model).curve[-1])
     save_model(model, OUT / demo.FOUNDATION.name, np.empty(0, np.uint64))
     for name in ("fingerprints.npy", "mlipflow.json"):  # it plays a foundation from elsewhere
         (OUT / demo.FOUNDATION.name / name).unlink()

@@ -1,97 +1,66 @@
-"""The Prefect tasks. Each takes a `Step`, leaves its files in the step's folder, and returns a small JSON result."""
+"""The Prefect tasks. Whether work is cached is for `steps.step.Cache` to say; Prefect is told, and shows it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from prefect import Task, task
 
-from mlipflow.data import hub
 from mlipflow.files import home
-from mlipflow.steps.protocol import Result, Step, finish, lock_file, result_of
-from mlipflow.study import Selection
+from mlipflow.steps.chains import Order
+from mlipflow.steps.context import Context
+from mlipflow.steps.protocol import lock_file
+from mlipflow.steps.step import Cache, Done, R, Step
 from mlipflow.tasks.runner import Runner
 
+TASK_NAMES = {"prepare": "prepare", "train": "train-case"}
 
-def _cached(name: str) -> Any:
+
+def _do(work: Callable[[], Any]) -> None:
+    work()
+
+
+def _task(name: str, label: str, key: str, is_done: bool) -> Task:
+    """A task that calls its one argument. Results are in the steps' own folders, so it returns nothing."""
     return task(
         name=name,
-        cache_key_fn=lambda context, parameters: parameters["step"].key,
+        task_run_name=label.replace("{", "{{").replace("}", "}}"),
+        cache_key_fn=lambda context, parameters: key,
         persist_result=True,
         result_serializer="json",
-    )
-
-
-def for_step(plain: Task, step: Step) -> Task:
-    """The task as it must run for this step: named after it, and afresh if files of the cached result are gone."""
-    return plain.with_options(
-        task_run_name=step.label.replace("{", "{{").replace("}", "}}"),
         result_storage=home() / "results",
-        refresh_cache=result_of(step.folder) is None,
-    )
+        refresh_cache=not is_done,
+    )(_do)
 
 
-def run(plain: Task, step: Step, *more: Any) -> Result:
-    return for_step(plain, step)(step, *more)
+def in_the_driver(step: Step[R], cache: Cache, label: str) -> Done[R]:
+    """For a step that is light, and needs no torch."""
+    _task(step.kind, label, cache.folder(step).name, bool(cache.find(step)))(lambda: cache.obtain(step, Context()))
+    return cache.obtain(step, Context())
+
+
+def through_runner(order: Order, runner: Runner) -> tuple[Task, dict[str, Any]]:
+    """The task and its parameters."""
+
+    def work() -> None:
+        with runner.progress.of(order) as shown, _alone(order, lambda: runner.tick(shown, "waiting for another run")):
+            if not order.is_done():
+                runner.run(order, shown)
+
+    return _task(TASK_NAMES[order.chain.kind], order.label, order.name, order.is_done()), {"work": work}
 
 
 @contextmanager
-def _alone(step: Step, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Another run may be at the same step. The lock is the system's, so it ends with a killed process."""
-    lock = FileLock(lock_file(step.folder, "driver"))
+def _alone(order: Order, waiting: Callable[[], None]) -> Iterator[None]:
+    """Another run may have the same order. The lock is the system's, so it ends with a killed process."""
+    lock = FileLock(lock_file(order.folder, "driver"))
     while not lock.is_locked:
         try:
             lock.acquire(timeout=0.5)
         except Timeout:
             waiting()
     try:
-        step.folder.mkdir(exist_ok=True)
         yield
     finally:
         lock.release()
-
-
-def _here(step: Step, work: Callable[[Path], Result]) -> Result:
-    with _alone(step):
-        if (result := result_of(step.folder)) is None:
-            finish(step.folder, result := work(step.folder))
-        return result
-
-
-def _elsewhere(step: Step, runner: Runner) -> Result:
-    with runner.progress.of(step) as shown, _alone(step, lambda: runner.tick(shown, "waiting for another run")):
-        return result_of(step.folder) or runner.run(step, shown)
-
-
-@_cached("prefetch")
-def prefetch(step: Step) -> Result:
-    if "foundation" in step.spec:
-        return _here(step, lambda folder: hub.fetch_foundation(step.spec["foundation"], folder))
-    fetch = hub.fetch_eform if step.spec["formation"] else hub.fetch_matpes
-    return _here(step, lambda folder: fetch(Selection(**step.spec["selection"]), folder))
-
-
-@_cached("prepare")
-def prepare(step: Step, runner: Runner) -> Result:
-    return _elsewhere(step, runner)
-
-
-@_cached("train-case")
-def train_case(step: Step, runner: Runner) -> Result:
-    return _elsewhere(step, runner)
-
-
-@_cached("evaluate")
-def evaluate(step: Step) -> Result:
-    from mlipflow.evaluation.cases import score_case
-
-    return _here(step, lambda folder: score_case(**step.spec))
-
-
-@_cached("report")
-def report(step: Step) -> Result:
-    from mlipflow.report.build import build_report
-
-    return _here(step, lambda folder: build_report(folder / "output", **step.spec))

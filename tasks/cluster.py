@@ -7,7 +7,6 @@ import signal
 import sys
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from mlipflow.errors import UserError
 from mlipflow.files import hash_value, home
@@ -24,8 +23,11 @@ def job_prefix() -> str:
 
 def import_dask() -> None:
     # dask_jobqueue sets a SIGINT handler on import, which makes Ctrl-C exit 0 and raises outside the main thread.
-    with patch.object(signal, "signal"):
+    set_handler, signal.signal = signal.signal, lambda *_: None
+    try:
         import dask_jobqueue  # noqa: F401
+    finally:
+        signal.signal = set_handler
 
 
 def cluster_for(site: Site, name: str, seats: int = 1) -> Any:

@@ -1,4 +1,4 @@
-"""One Slurm job, from its submission to its end. It runs one step, or several that share its GPU."""
+"""One Slurm job, from its submission to its end. It runs one order, or several that share its GPU."""
 
 import signal
 import sys
@@ -13,14 +13,14 @@ from filelock import FileLock
 
 from mlipflow.errors import UserError
 from mlipflow.steps import protocol
-from mlipflow.steps.protocol import Step
+from mlipflow.steps.chains import Order
 from mlipflow.tasks import queue
 from mlipflow.tasks.cluster import cluster_for, job_prefix, slurm_folder
 from mlipflow.tasks.launch import run_in_job
 from mlipflow.tasks.runner import Attempt, tail, threads_for
 from mlipflow.tasks.site import Site
 
-TERMINATED = (0, -signal.SIGTERM, 128 + signal.SIGTERM)  # how a step ends when Slurm ends its job
+TERMINATED = (0, -signal.SIGTERM, 128 + signal.SIGTERM)  # how an order ends when Slurm ends its job
 SUBMIT_SECONDS = 120
 
 
@@ -29,23 +29,23 @@ class JobLost(Exception):
 
 
 class Job:
-    """A thread of its own holds the Dask cluster and asks Slurm for the job's state, whichever steps come and go."""
+    """A thread of its own holds the Dask cluster and asks Slurm for the job's state, whichever orders come and go."""
 
     def __init__(self, site: Site, name: str, seats: int, settings: dict[str, str]) -> None:
         self.site, self.name, self.seats, self.settings = site, name, seats, settings
         self.attempts: list[Attempt] = []  # that are running
         self.id, self.state = "", "PENDING"
-        self._steps: list[tuple[Step, Future[int]]] = []
+        self._orders: list[tuple[Order, Future[int]]] = []
         self._ended, self._closing, self._lock = False, threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
-    def submit(self, step: Step) -> Future[int] | None:
-        """The future gives the step's status. None if there is no seat: one is never used twice, for the walltime."""
+    def submit(self, order: Order) -> Future[int] | None:
+        """The future gives the order's status. None if there is no seat: one is never used twice, for the walltime."""
         with self._lock:
-            if self._ended or len(self._steps) == self.seats or any(future.done() for _, future in self._steps):
+            if self._ended or len(self._orders) == self.seats or any(future.done() for _, future in self._orders):
                 return None
-            self._steps.append((step, future := Future[int]()))
-            if len(self._steps) == 1:
+            self._orders.append((order, future := Future[int]()))
+            if len(self._orders) == 1:
                 self._thread.start()
             return future
 
@@ -56,7 +56,7 @@ class Job:
     def _run(self) -> None:
         from prefect_dask import DaskTaskRunner
 
-        # By this lock other runs know that the job is no orphan. For a job named after its step, the task holds it.
+        # By this lock other runs know that the job is no orphan. For a job named after its order, the task holds it.
         alive = (
             FileLock(protocol.lock_file(protocol.folder_of(self.name), "driver")) if self.seats > 1 else nullcontext()
         )
@@ -78,7 +78,7 @@ class Job:
             failure = error
         with self._lock:
             self._ended = True
-            for future in (future for _, future in self._steps if not future.done()):
+            for future in (future for _, future in self._orders if not future.done()):
                 future.set_exception(failure)
 
     def _watch(self, cluster: Any, client: Any) -> None:
@@ -88,8 +88,8 @@ class Job:
         for due in _polls(self.site.poll_seconds):
             if self._closing.is_set():
                 return
-            for step, _ in self._steps[len(remote) :]:
-                remote.append(client.submit(run_in_job, python, str(step.folder), *arguments, pure=False))
+            for order, _ in self._orders[len(remote) :]:
+                remote.append(client.submit(run_in_job, python, str(order.folder), *arguments, pure=False))
             self.id = self.id or next((worker.job_id for worker in list(cluster.workers.values()) if worker.job_id), "")
             if not self.id:
                 if time.monotonic() > deadline:
@@ -97,24 +97,24 @@ class Job:
                 continue
             if due:
                 self.state = queue.state_of(self.id) or self.state
-            for (step, future), there in zip(self._steps, remote, strict=False):
+            for (order, future), there in zip(self._orders, remote, strict=False):
                 if there.done() and not future.done():
-                    future.set_result(self._status(step, there))
+                    future.set_result(self._status(order, there))
             if self.state in queue.ENDED:
                 raise self._failure(self.state)
 
-    def _status(self, step: Step, there: Any) -> int:
-        """The step's own status. It raises if the job has ended under it."""
+    def _status(self, order: Order, there: Any) -> int:
+        """The order's own status. It raises if the job has ended under it."""
         try:
             status = there.result()
         except (FileNotFoundError, PermissionError) as error:
             raise UserError(
-                f"Job {self.id} can't start the step: {error}. "
+                f"Job {self.id} can't start its process: {error}. "
                 "Check the site's container and python, and that MLIPFLOW_HOME is shared."
             ) from error
         except Exception:  # Dask has several ways to say that its worker is gone
             status = None
-        if status is not None and (status not in TERMINATED or protocol.result_of(step.folder) is not None):
+        if status is not None and (status not in TERMINATED or order.is_done()):
             return status
         state = queue.state_of(self.id)
         raise self._failure(state) if state in (*queue.LOST, "OUT_OF_MEMORY") else JobLost("ended from outside")

@@ -8,7 +8,8 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlipflow.steps.protocol import REFUSED, Step
+from mlipflow.steps.chains import Order
+from mlipflow.steps.protocol import REFUSED
 from mlipflow.tasks.launch import StepProcess
 from mlipflow.tasks.progress import Shown
 from mlipflow.tasks.runner import Attempt, Runner, threads_for
@@ -26,7 +27,7 @@ class Place:
     settings: dict[str, str] = field(default_factory=dict)
     process: StepProcess | None = None
     attempts: list[Attempt] = field(default_factory=list)  # that are running
-    trusted: bool = True  # whether further steps may enter the process
+    trusted: bool = True  # whether further orders may enter the process
 
     def close(self) -> None:
         if self.process:
@@ -39,6 +40,7 @@ class ProcessRunner(Runner):
         super().__init__()
         self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._gpus = [] if accelerator == "cpu" else visible_gpus()
+        self.has_gpu = bool(self._gpus) and "SLURM_JOB_ID" in os.environ
         self._places = [Place(gpu) for gpu in self._gpus]
         self._choosing = threading.Lock()
 
@@ -53,19 +55,14 @@ class ProcessRunner(Runner):
         for place in self._places:
             place.close()
 
-    def adapted(self, spec: dict) -> dict:
-        # Slurm names the GPUs that it gave us; a job that pays for one must not fall back to the CPU.
-        paid_for = self._gpus and "SLURM_JOB_ID" in os.environ
-        return spec | {"accelerator": "gpu"} if paid_for else spec
-
-    def execute(self, step: Step, shown: Shown, attempt: Attempt) -> int:
-        while not (place := self._enter(step, attempt)):
+    def execute(self, order: Order, shown: Shown, attempt: Attempt) -> int:
+        while not (place := self._enter(order, attempt)):
             self.tick(shown, "waiting for a GPU")
             time.sleep(0.2)
         status, processes = None, min(self.jobs, len(self._gpus) or self.jobs)
         try:
             assert place.process
-            future = place.process.submit(step.folder, threads_for(max(self.cores // processes, 1)))
+            future = place.process.submit(order.folder, threads_for(max(self.cores // processes, 1)))
             while not wait([future], 0.2).done:
                 self.tick(shown)
             return (status := future.result())
@@ -76,7 +73,7 @@ class ProcessRunner(Runner):
                 if not place.attempts and not place.trusted:
                     place.close()
 
-    def _enter(self, step: Step, attempt: Attempt) -> Place | None:
+    def _enter(self, order: Order, attempt: Attempt) -> Place | None:
         """Take the least busy place that is open to this attempt, if there is one."""
         with self._choosing:
             may_share = self._gpus and not attempt.alone
@@ -86,7 +83,7 @@ class ProcessRunner(Runner):
             if not place.attempts and (attempt.alone or (place.process and place.process.status is not None)):
                 place.close()
             place.process = place.process or StepProcess(
-                [sys.executable], step.folder, place.settings | attempt.settings
+                [sys.executable], order.folder, place.settings | attempt.settings
             )
             place.trusted = not attempt.alone
             attempt.join(place.attempts)

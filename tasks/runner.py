@@ -10,7 +10,7 @@ from typing import Any
 from mlipflow.errors import UserError
 from mlipflow.files import read_json, write_json
 from mlipflow.steps import protocol
-from mlipflow.steps.protocol import Step
+from mlipflow.steps.chains import Order
 from mlipflow.switches import PLAIN
 from mlipflow.tasks.progress import Progress, Shown
 
@@ -28,9 +28,9 @@ class Stopped(Exception):
 
 @dataclass(eq=False)
 class Attempt:
-    """One try at a step."""
+    """One try at an order."""
 
-    alone: bool = False  # in a new process that no other step may enter
+    alone: bool = False  # in a new process that no other order may enter
     settings: dict[str, str] = field(default_factory=dict)  # for that process's environment
     had_company: bool = False
 
@@ -49,7 +49,8 @@ class Attempt:
 
 
 class Runner:
-    jobs = 1  # steps to run at once
+    jobs = 1  # orders to run at once
+    has_gpu = False  # whether one is paid for, so that work must not fall back to the CPU unasked
     environment: Any = None  # for cache keys: what tells this runner's software from the driver's
 
     def __init__(self) -> None:
@@ -57,42 +58,42 @@ class Runner:
         self.stop = threading.Event()
 
     def plan(self, pending: int, jobs: int | None) -> None:
-        """Set `jobs` for so many steps that are about to run."""
+        """Set `jobs` for so many orders that are about to run."""
         raise NotImplementedError
 
-    def execute(self, step: Step, shown: Shown, attempt: Attempt) -> int:
-        """Run the step to its end, calling `tick` meanwhile; returns its status, or that of its process."""
+    def execute(self, order: Order, shown: Shown, attempt: Attempt) -> int:
+        """Run the order to its end, calling `tick` meanwhile; returns its status, or that of its process."""
         raise NotImplementedError
 
     def close(self) -> None:
         """End the processes that wait for further steps."""
 
-    def adapted(self, spec: dict[str, Any]) -> dict[str, Any]:
-        return spec
-
-    def run(self, step: Step, shown: Shown) -> dict[str, Any]:
-        write_json(step.folder / protocol.SPEC, self.adapted(step.spec) | {"kind": step.kind})
+    def run(self, order: Order, shown: Shown) -> None:
+        """Until the order is done; otherwise it raises."""
+        write_json(
+            order.folder / protocol.ORDER, order.model_copy(update={"has_gpu": self.has_gpu}).model_dump(mode="json")
+        )
         attempt = Attempt()
         while True:
-            for name in (protocol.DONE, protocol.ERROR, protocol.PROGRESS):
-                (step.folder / name).unlink(missing_ok=True)
+            for name in (protocol.ERROR, protocol.PROGRESS):
+                (order.folder / name).unlink(missing_ok=True)
             self.tick(shown)
-            status = self.execute(step, shown, attempt)
-            if (result := protocol.result_of(step.folder)) is not None:  # not the status: Lightning exits 0 on SIGTERM
-                return result
+            status = self.execute(order, shown, attempt)
+            if order.is_done():  # not the status: Lightning exits 0 on SIGTERM
+                return
             self.tick(shown)
             if not (again := attempt.after(status)):
                 break
             attempt, reason = again
-            self.progress.console.print(f"{step.label}: {reason}")
-        if (step.folder / protocol.ERROR).exists():
-            raise UserError(read_json(step.folder / protocol.ERROR)["message"])
+            self.progress.console.print(f"{order.label}: {reason}")
+        if (order.folder / protocol.ERROR).exists():
+            raise UserError(read_json(order.folder / protocol.ERROR)["message"])
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
             raise UserError(
                 "The process was killed, perhaps for want of memory. Run again to resume, with fewer --jobs."
             )
         raise UserError(
-            f"The process ended early, with status {status}. Run again to resume. {tail(step.folder / protocol.LOG)}"
+            f"The process ended early, with status {status}. Run again to resume. {tail(order.folder / protocol.LOG)}"
         )
 
     def tick(self, shown: Shown, state: str = "") -> None:

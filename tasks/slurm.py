@@ -1,4 +1,4 @@
-"""The Slurm runner: one job for each step, or for a few that share a GPU, and another if that one is lost."""
+"""The Slurm runner: one job for each order, or for a few that share a GPU, and another if that one is lost."""
 
 import signal
 import threading
@@ -6,14 +6,12 @@ import time
 import uuid
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from mlipflow.errors import UserError
 from mlipflow.steps import protocol
-from mlipflow.steps.protocol import Step
+from mlipflow.steps.chains import Order
 from mlipflow.tasks import queue
 from mlipflow.tasks.cluster import import_dask, job_prefix, slurm_folder
 from mlipflow.tasks.job import Job, JobLost, OutOfMemory, cancel_named
@@ -25,7 +23,7 @@ from mlipflow.tasks.site import Site
 class SlurmRunner(Runner):
     def __init__(self, site: Site) -> None:
         super().__init__()
-        self.site = site
+        self.site, self.has_gpu = site, bool(site.gpus)
         self.environment = [site.container, site.python, site.prologue] if site.container or site.python else None
         self._open: list[Job] = []
         self._seating = threading.Lock()
@@ -37,34 +35,30 @@ class SlurmRunner(Runner):
         if pending:
             import_dask()
 
-    def adapted(self, spec: dict[str, Any]) -> dict[str, Any]:
-        # A job that pays for a GPU must not fall back to the CPU unasked.
-        return spec | {"accelerator": "gpu"} if self.site.gpus and spec["accelerator"] == "auto" else spec
-
-    def execute(self, step: Step, shown: Shown, attempt: Attempt) -> int:
+    def execute(self, order: Order, shown: Shown, attempt: Attempt) -> int:
         stalled = False
         for _ in range(self.site.max_resumes + 1):
-            before = _saved(step)
+            before = order.progress_on_disk()
             try:
-                return self._in_a_job(step, shown, attempt)
+                return self._in_a_job(order, shown, attempt)
             except JobLost as lost:
-                if protocol.result_of(step.folder) is not None:
+                if order.is_done():
                     return 0
                 # One loss before any checkpoint can be bad luck; two in a row are a walltime too short.
-                if stalled and _saved(step) == before:
+                if stalled and order.progress_on_disk() == before:
                     raise UserError(f"Two jobs in a row ended ({lost}) without progress. Raise --walltime.") from lost
-                stalled = _saved(step) == before
-                self.progress.console.print(f"{step.label}: its job ended ({lost}); going on in a new one")
+                stalled = order.progress_on_disk() == before
+                self.progress.console.print(f"{order.label}: its job ended ({lost}); going on in a new one")
         raise UserError(f"The case lost its job {self.site.max_resumes + 1} times. Raise --walltime and run again.")
 
-    def _in_a_job(self, step: Step, shown: Shown, attempt: Attempt) -> int:
-        while cancel_named(step.name):
+    def _in_a_job(self, order: Order, shown: Shown, attempt: Attempt) -> int:
+        while cancel_named(order.name):
             self.tick(shown, "waiting for an earlier job to end")
             time.sleep(min(self.site.poll_seconds, 2))
-        job, future = self._seat(step, attempt)
+        job, future = self._seat(order, attempt)
         try:
             while not wait([future], 0.2).done:
-                started = (step.folder / protocol.PROGRESS).exists() and job.state != "PENDING"
+                started = (order.folder / protocol.PROGRESS).exists() and job.state != "PENDING"
                 self.tick(shown, "" if started else f"job {job.id} {job.state.lower()}" if job.id else "submitting")
             return future.result()
         except OutOfMemory:
@@ -79,27 +73,19 @@ class SlurmRunner(Runner):
             if last:
                 job.close()
 
-    def _seat(self, step: Step, attempt: Attempt) -> tuple[Job, Future[int]]:
+    def _seat(self, order: Order, attempt: Attempt) -> tuple[Job, Future[int]]:
         """A seat in a job that has one left, or in a new job."""
         seats = 1 if attempt.alone else min(self.site.cases_per_gpu, self.jobs)
         with self._seating:
-            seated = next(((job, future) for job in self._open if seats > 1 and (future := job.submit(step))), None)
+            seated = next(((job, future) for job in self._open if seats > 1 and (future := job.submit(order))), None)
             if not seated:
-                name = step.name if seats == 1 else f"{step.kind}-shared-{uuid.uuid4().hex[:12]}"
+                name = order.name if seats == 1 else f"{order.chain.kind}-shared-{uuid.uuid4().hex[:12]}"
                 self._open.append(job := Job(self.site, name, seats, attempt.settings))
-                future = job.submit(step)
+                future = job.submit(order)
                 assert future
                 seated = job, future
             attempt.join(seated[0].attempts)
             return seated
-
-
-def _saved(step: Step) -> list[int]:
-    """Changes whenever training has put progress on disk."""
-    folder = Path(step.spec.get("trained", step.folder))
-    return [
-        path.stat().st_mtime_ns for name in (protocol.CHECKPOINT, protocol.DONE) if (path := folder / name).exists()
-    ]
 
 
 def cancel_orphans() -> None:

@@ -18,8 +18,9 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from mlipflow import demo
 from mlipflow.data.collect import collect
 from mlipflow.data.frame import Frame
-from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.study import Reading, Selection
+from mlipflow.targets import POTENTIAL
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -28,9 +29,9 @@ ERRORS = ("energy_mae_mev_atom", "force_mae_mev_a", "stress_mae_gpa")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared, with real models and data, is absent")
 
 
-def read(*paths, labels="potential", **options):
+def read(*paths, learnt=POTENTIAL, **options):
     selection = Selection(**{key: options.pop(key) for key in Selection.model_fields if key in options})
-    return collect([str(path) for path in paths], Wanted(Reading(**options), labels), selection)
+    return collect([str(path) for path in paths], ReadOptions(Reading(**options), learnt), selection)
 
 
 def demo_data(count):

@@ -43,7 +43,7 @@ def main() -> None:
             atoms.info["step"] = 0
             trajectory.write()
         while (step := atoms.info["step"]) < options.steps:
-            # Seeded by the step, so that a restarted run equals an unbroken one.
+            # Seeded by the step, so that a restarted run equals an unbroken one, to rounding.
             bath = {"temperature_K": options.temperature, "friction": 0.01 / units.fs, "fixcm": False}
             dynamics = Langevin(atoms, options.timestep * units.fs, rng=np.random.default_rng([1, step]), **bath)
             for _ in dynamics.irun(min(options.every, options.steps - step)):

@@ -3,10 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mlipflow.commands.evaluate import evaluate
+    from mlipflow.commands.inspect import inspect
+    from mlipflow.commands.predict import predict
     from mlipflow.models.calculator import Calculator
     from mlipflow.study import EformStudy, Study
 
-__all__ = ["Calculator", "EformStudy", "Study"]
+__all__ = ["Calculator", "EformStudy", "Study", "evaluate", "inspect", "predict"]
+_MODULES = {"Calculator": "models.calculator", "EformStudy": "study", "Study": "study"}
 
 
 def __getattr__(name: str) -> Any:
@@ -15,4 +19,4 @@ def __getattr__(name: str) -> Any:
 
     if name not in __all__:
         raise AttributeError(f"module 'mlipflow' has no attribute {name!r}")
-    return getattr(import_module("mlipflow.models.calculator" if name == "Calculator" else "mlipflow.study"), name)
+    return getattr(import_module("mlipflow." + _MODULES.get(name, f"commands.{name}")), name)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from mlipflow import limits
 from mlipflow.data.elements import NUMBERS
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL, Target
 
 FOUNDATION = "materialyze/TensorNet-PES-MatPES-PBE-2025.2"
 
@@ -117,10 +118,11 @@ class Cluster(Settings):
     worker_interface: str | None = option(None, "Network interface of the compute nodes.")
 
 
-class Inputs(Settings):
+class Scope(Settings):
     data: list[Text] = option([], "Files, folders or patterns. Without any, the reference study's data.")
     test_data: list[Text] = option([], "Your own test set, in place of a share of the data.")
     val_data: list[Text] = option([], "Your own validation set.")
+    previous: Text | None = option(None, "Results of an earlier round: keep its test and validation sets, and compare.")
     foundation: Text = option(FOUNDATION, "MatGL potential to start from: a hub name or a folder.")
     outdir: Text = option("mlipflow-results", "Folder for the results.")
     cases: list[Kind] = option(["zero-shot", "fine-tuned", "scratch"], "Kinds of case to compare.", min_length=1)
@@ -135,12 +137,12 @@ class Inputs(Settings):
     lr_scratch: float | None = option(None, "Peak learning rate from random weights.", gt=0)
     published: bool = option(False, "Show the reference study's published figures beside the results.")
     note: str = option("", "A remark to show with the results, such as where the labels come from.")
-    jobs: int | None = option(None, "Cases to run at once. By default one for each core, GPU or Slurm job.", ge=1)
+    jobs: int | None = option(None, "Cases to run at once. By default one for each core, or six for each GPU.", ge=1)
     runner: Literal["process", "slurm"] = option("process", "Run cases in local processes or in Slurm jobs.")
 
 
-class BaseStudy(Cluster, Reading, Splitting, Selection, Computing, Tuning, Inputs):
-    formation: ClassVar[bool] = False
+class BaseStudy(Cluster, Reading, Splitting, Selection, Computing, Tuning, Scope):
+    learns: ClassVar[Target] = POTENTIAL
 
     @model_validator(mode="after")
     def _can_be_run(self) -> "BaseStudy":
@@ -148,7 +150,7 @@ class BaseStudy(Cluster, Reading, Splitting, Selection, Computing, Tuning, Input
             raise ValueError(
                 f"a study has at most {limits.CASES_PER_STUDY} trained cases; use fewer seeds or fractions"
             )
-        if self.energy_weight == 0 and (self.formation or self.force_weight == self.stress_weight == 0):
+        if self.energy_weight == 0 and (not self.learns.has_forces or self.force_weight == self.stress_weight == 0):
             raise ValueError("with these weights the loss is always 0; give energy_weight a positive value")
         return self
 
@@ -170,7 +172,7 @@ class Study(BaseStudy):
 class EformStudy(BaseStudy):
     """Train formation-energy models."""
 
-    formation: ClassVar[bool] = True
+    learns: ClassVar[Target] = FORMATION_ENERGY
 
     model: list[Architecture] = option(["foundation"], "Models to train.", min_length=1)
     fractions: list[Annotated[float, Field(gt=0, le=1)]] = option(

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from mlipflow.data.roles import Role
 from mlipflow.errors import UserError
 from mlipflow.study import BaseStudy, EformStudy, Settings, Study
 
 S = TypeVar("S", bound=Settings)
 B = TypeVar("B", bound=BaseStudy)
 
-PATHS = ("data", "test_data", "val_data", "other_data", "replay_data", "atom_energies", "outdir")
+PATHS = (*(role.setting for role in Role), "atom_energies", "previous", "outdir")
 PATHS_OR_NAMES = ("foundation", "site")
 
 
@@ -78,5 +79,6 @@ def _anchored(study: BaseStudy, base: Path) -> dict[str, Any]:
 def to_toml(study: BaseStudy) -> str:
     import tomli_w
 
-    command = "eform" if study.formation else "finetune"
-    return f"# Repeat with: mlipflow {command} study.toml\n" + tomli_w.dumps(study.model_dump(exclude_none=True))
+    return f"# Repeat with: mlipflow {study.learns.command} study.toml\n" + tomli_w.dumps(
+        study.model_dump(exclude_none=True)
+    )

@@ -1,13 +1,16 @@
 import csv
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import ase.io
 import numpy as np
 import pytest
 from helpers import ERRORS, ROOT, SHARED, needs_shared
 
+import mlipflow
 from mlipflow import Calculator, demo
 from mlipflow.errors import UserError
 from mlipflow.study import EformStudy, Study
@@ -31,6 +34,18 @@ def test_predict_writes_what_the_calculator_gives_and_overwrites_nothing(user):
             )
             assert bool(row["stress_xy_ev_a3"]) == atoms.pbc.all()
     assert "would be lost" in user.run("predict", demo.FOUNDATION, "in.extxyz", "--out", "in.extxyz", ok=False).stderr
+
+
+def test_predict_writes_all_the_structures_that_it_can(user):
+    good = ase.io.read(demo.DATA, ":2")
+    bad = [ase.Atoms("Pu"), ase.Atoms("Li2"), ase.Atoms("Li", cell=[0.1] * 3, pbc=True)]
+    ase.io.write(user.folder / "in.extxyz", [bad[0], good[0], *bad[1:], good[1]])
+    message = user.run("predict", demo.FOUNDATION, "in.extxyz", "--out", "out.extxyz", ok=False).stderr
+    assert all(words in message for words in ("for 3 of", "frame 0 has Pu", "frame 2 coincide", "frame 3 has over"))
+    for atoms, alone in zip(
+        ase.io.read(user.folder / "out.extxyz", ":"), mlipflow.predict(demo.FOUNDATION, good), strict=True
+    ):
+        assert atoms.get_forces() == pytest.approx(alone.get_forces(), abs=1e-5)
 
 
 def test_inspect_shows_and_writes_what_was_understood(user):
@@ -137,18 +152,38 @@ def modules_in(folder, package):
     return [name.removesuffix(".__init__") for name in names if "__main__" not in name]
 
 
-def test_imports_run_one_way():
-    science = [name for name in modules_in(ROOT / "src/mlipflow", "mlipflow") if ".cli" not in name]
-    assert not imported_by(*science) & {"prefect", "dask", "mlipflow.flows", "mlipflow.tasks", "mlipflow.cli"}
-    tasks = modules_in(ROOT / "tasks", "mlipflow.tasks")
-    assert not imported_by(*tasks) & {"mlipflow.flows", "mlipflow.cli"}
-    driver = [
-        *tasks,
-        *modules_in(ROOT / "flows", "mlipflow.flows"),
-        "mlipflow.report.build",
-        "mlipflow.evaluation.cases",
-    ]
-    assert not imported_by(*driver) & {"torch", "matgl", "ase", "vesin", "pymatgen", "mlipflow.cli"}
+# Each may import only from its own line and those below. The rest of the package's modules are the lowest.
+LAYERS = [
+    "cli",
+    "commands",
+    "flows",
+    "tasks",
+    "steps",
+    "report",
+    "families",
+    "evaluation training",
+    "hub models",
+    "kernels",
+    "data",
+]
+
+
+def test_no_package_imports_one_above_it():
+    height = {name: -k for k, line in enumerate(LAYERS) for name in line.split()}
+    for path in Path(mlipflow.__file__).parent.rglob("*.py"):
+        own = path.relative_to(Path(mlipflow.__file__).parent).parts[0].removesuffix(".py")
+        text = path.read_text()
+        assert not re.search(r"^\s*(import mlipflow\.|from \.|from unittest|import unittest)", text, re.MULTILINE), path
+        for other in re.findall(r"from mlipflow(?:\.| import )(\w+)", text):
+            allowed = own in ("__init__", "__main__") or (own.startswith("study") and other == "data") or other == own
+            assert allowed or height.get(other, -99) <= height.get(own, -99), f"{path} imports {other}"
+
+
+def test_the_science_needs_no_prefect_and_the_driver_no_torch():
+    science = [name for name in modules_in(ROOT / "src/mlipflow", "mlipflow") if not name.endswith(("cli", "gpu"))]
+    assert not imported_by(*science) & {"prefect", "dask", "mlipflow.flows", "mlipflow.tasks"}
+    driver = [*modules_in(ROOT / "tasks", "mlipflow.tasks"), *modules_in(ROOT / "flows", "mlipflow.flows")]
+    assert not imported_by(*driver, "mlipflow.report.build") & {"torch", "matgl", "ase", "vesin", "pymatgen", "numba"}
     assert not imported_by("mlipflow.cli.app") & {"numpy", "prefect"}
 
 

@@ -14,12 +14,14 @@ from scipy.spatial.transform import Rotation
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import Frame
+from mlipflow.data.roles import Subset
 from mlipflow.data.sampling import sample
-from mlipflow.data.sides import TEST, TRAIN, VAL, subset
+from mlipflow.data.sets import nested_sample
 from mlipflow.data.split import independent_groups, split
 from mlipflow.errors import UserError
 
-SHARES = (0.1, 0.2)
+TRAIN, VAL, TEST, *_ = Subset
+FRACTIONS = (0.1, 0.2)
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +41,8 @@ def trajectory():
     return frames, max(times)
 
 
-def nearest(times, side, first, second):
-    return np.abs(times[side == first][:, None] - times[side == second]).min()
+def nearest(times, subset, first, second):
+    return np.abs(times[subset == first][:, None] - times[subset == second]).min()
 
 
 @pytest.mark.parametrize("order", ["as run", "shuffled", "wrapped", "among other data"])
@@ -50,10 +52,12 @@ def test_no_held_out_frame_is_within_the_correlation_time_of_a_training_frame(tr
     frames = [frames[k] for k in times]
     if order == "wrapped":
         frames = [replace(frame, positions=frame.positions % np.diag(frame.cell)) for frame in frames]
-    side = split(Dataset.from_frames(frames + list(demo_data(100)) * (order == "among other data")), SHARES, 42).side
-    side = side[: len(times)]
-    assert time > 3 and nearest(times, side, TEST, TRAIN) > time and nearest(times, side, VAL, TRAIN) > time
-    assert (side == TRAIN).sum() > 400 and (side == TEST).sum() > 100
+    subset = split(
+        Dataset.from_frames(frames + list(demo_data(100)) * (order == "among other data")), FRACTIONS, 42
+    ).subset
+    subset = subset[: len(times)]
+    assert time > 3 and nearest(times, subset, TEST, TRAIN) > time and nearest(times, subset, VAL, TRAIN) > time
+    assert (subset == TRAIN).sum() > 400 and (subset == TEST).sum() > 100
 
 
 def test_correlated_frames_are_few_groups(trajectory):
@@ -63,29 +67,29 @@ def test_correlated_frames_are_few_groups(trajectory):
 
 def test_many_runs_are_split_by_run(trajectory):
     frames = [replace(frame, group=f"run={k // 60}") for k, frame in enumerate(trajectory[0]) if k % 60 < 10]
-    side = split(Dataset.from_frames(frames), SHARES, 42).side
-    assert set(side) == {TRAIN, VAL, TEST} and all(len(set(run)) == 1 for run in side.reshape(-1, 10))
+    subset = split(Dataset.from_frames(frames), FRACTIONS, 42).subset
+    assert set(subset) == {TRAIN, VAL, TEST} and all(len(set(run)) == 1 for run in subset.reshape(-1, 10))
 
 
 def test_rattles_of_one_parent_stay_together_unless_they_are_all_there_is():
     parents = list(demo_data(30))
     noise = np.random.default_rng(0).normal
     frames = [replace(f, positions=f.positions + noise(0, 0.05, f.positions.shape)) for _ in range(4) for f in parents]
-    side = split(Dataset.from_frames(frames), SHARES, 42).side.reshape(4, -1)
-    assert (side == side[0]).all()
+    subset = split(Dataset.from_frames(frames), FRACTIONS, 42).subset.reshape(4, -1)
+    assert (subset == subset[0]).all()
     alone = Dataset.from_frames(as_frames(rattled(bulk("Cu", cubic=True) * 2, seed, 0.05) for seed in range(100)))
-    assert np.bincount(split(alone, SHARES, 42).side).tolist() == [70, 10, 20]
+    assert np.bincount(split(alone, FRACTIONS, 42).subset).tolist() == [70, 10, 20]
 
 
 def test_a_users_groups_are_never_cut():
     frames = [replace(frame, group=f"batch={k % 4}") for k, frame in enumerate(demo_data(80))]
-    side = split(Dataset.from_frames(frames), SHARES, 42, method="named").side.reshape(-1, 4)
-    assert (side == side[0]).all() and set(side[0]) == {TRAIN, VAL, TEST}
+    subset = split(Dataset.from_frames(frames), FRACTIONS, 42, method="named").subset.reshape(-1, 4)
+    assert (subset == subset[0]).all() and set(subset[0]) == {TRAIN, VAL, TEST}
 
 
 def test_one_short_run_is_refused_with_remedies(trajectory):
     with pytest.raises(UserError, match=r"too few independent.*--split random"):
-        split(Dataset.from_frames(trajectory[0][:14]), SHARES, 42)
+        split(Dataset.from_frames(trajectory[0][:14]), FRACTIONS, 42)
 
 
 def test_what_a_model_has_seen_is_never_held_out(trajectory):
@@ -93,21 +97,21 @@ def test_what_a_model_has_seen_is_never_held_out(trajectory):
     data = Dataset.from_frames([*frames, *demo_data(100)])
     seen = np.zeros(len(data), bool)
     seen[:300] = seen[-40:] = True
-    side = split(data, SHARES, 42, seen).side
-    assert not np.isin(side[seen], (VAL, TEST)).any()
-    assert nearest(np.arange(len(frames)), side[: len(frames)], TEST, TRAIN) > time
+    subset = split(data, FRACTIONS, 42, seen).subset
+    assert not np.isin(subset[seen], (VAL, TEST)).any()
+    assert nearest(np.arange(len(frames)), subset[: len(frames)], TEST, TRAIN) > time
 
 
 @needs_shared
 def test_the_stand_in_set_splits_as_the_reference_study():
-    result = split(standin(), SHARES, 42)
-    assert np.bincount(result.side).tolist() == [840, 120, 240]
-    assert [len(subset(result.indices(TRAIN), fraction, 42)) for fraction in (0.1, 0.5, 1)] == [84, 420, 840]
+    result = split(standin(), FRACTIONS, 42)
+    assert np.bincount(result.subset).tolist() == [840, 120, 240]
+    assert [len(nested_sample(result.indices(TRAIN), fraction, 42)) for fraction in (0.1, 0.5, 1)] == [84, 420, 840]
 
 
 @given(st.integers(1, 500), st.floats(0.001, 1), st.floats(0.001, 1), st.integers(0, 99))
 def test_subsets_are_nested_and_never_empty(count, first, second, seed):
-    smaller, larger = (set(subset(np.arange(count), fraction, seed)) for fraction in sorted((first, second)))
+    smaller, larger = (set(nested_sample(np.arange(count), fraction, seed)) for fraction in sorted((first, second)))
     assert smaller and smaller <= larger
 
 

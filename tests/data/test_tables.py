@@ -8,6 +8,7 @@ from helpers import read
 from pymatgen.core import Lattice, Structure
 
 from mlipflow.errors import UserError
+from mlipflow.targets import FORMATION_ENERGY
 
 CRYSTALS = {
     "007": (Structure.from_spacegroup("Fm-3m", Lattice.cubic(4.1), ["Li", "F"], [[0, 0, 0], [0.5] * 3]), -3.18),
@@ -23,7 +24,7 @@ def table(path, rows, header=("material_id", "structure", "formation_energy_per_
 
 
 def assert_holds(path, **options):
-    data = read(path, labels="formation", **options).data
+    data = read(path, learnt=FORMATION_ENERGY, **options).data
     assert [(f.name, len(f), f.energy / len(f)) for f in data] == [("007", 8, -3.18), ("mp-2", 2, -2.25)]
 
 
@@ -39,7 +40,7 @@ def test_plain_and_spreadsheet_tables(tmp_path):
 def test_the_target_can_be_named_and_is_not_guessed(tmp_path):
     path = table(tmp_path / "a.csv", ROWS, ("id", "cif", "dH"))
     with pytest.raises(UserError, match=r"Name one of id, cif, dH with --target"):
-        read(path, labels="formation")
+        read(path, learnt=FORMATION_ENERGY)
     assert_holds(path, target="dH")
 
 
@@ -62,10 +63,10 @@ def test_a_folder_of_cifs(header, tmp_path):
 def test_unusable_rows_are_reported_by_id(tmp_path):
     alloy = Structure(Lattice.cubic(3), [{"Fe": 0.5, "Ni": 0.5}], [[0, 0, 0]]).to(fmt="cif")
     path = table(tmp_path / "a.csv", [*ROWS, ("alloy", alloy, -0.1), ("blank", ROWS[0][1], ""), ("torn", "data_x", 0)])
-    reasons = {entry.name: entry.reason for entry in read(path, labels="formation").left_out}
+    reasons = {entry.name: entry.reason for entry in read(path, learnt=FORMATION_ENERGY).left_out}
     assert reasons == {"alloy": "disordered structure", "blank": "no labels", "torn": "unreadable CIF"}
 
 
 def test_a_target_that_is_no_number_is_named(tmp_path):
     with pytest.raises(UserError, match=r"frame 0 \(x\).*'-1.2 eV' is not a number"):
-        read(table(tmp_path / "a.csv", [("x", ROWS[0][1], "-1.2 eV")]), labels="formation")
+        read(table(tmp_path / "a.csv", [("x", ROWS[0][1], "-1.2 eV")]), learnt=FORMATION_ENERGY)

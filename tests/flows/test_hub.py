@@ -11,8 +11,7 @@ import pytest
 from helpers import ROOT, User, read
 from pymatgen.core import Structure
 
-from mlipflow import demo, units
-from mlipflow.data import hub
+from mlipflow import demo, hub, units
 from mlipflow.data.readers.labels import VOIGT
 from mlipflow.study import FOUNDATION
 

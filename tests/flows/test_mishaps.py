@@ -38,6 +38,10 @@ def test_a_killed_run_resumes_and_two_runs_share_a_cache(tmp_path):
 def test_a_failed_case_loses_no_other(user):
     flags = [*user.small_study(), "--fractions", 1, "--epochs", 2, "--lr-scratch", 1e15, "--recipe", "reference"]
     assert "scratch, 100%, seed 42: Training diverged" in user.run("finetune", *flags, ok=False).stderr
+    earlier = user.results()
+    assert "earlier results stay" in user.run("finetune", *flags, "--cases", "zero-shot", "scratch", ok=False).stdout
+    assert user.results() == earlier and user.results("mlipflow-results/failed")["problems"]
+    assert (user.folder / "mlipflow-results/models/best/state.pt").exists()
 
     before = len(user.steps("train-*/progress.json"))
     process = user.start("finetune", *user.small_study(), "--fractions", 1, "--epochs", 30, "--jobs", 1)
@@ -94,3 +98,14 @@ def test_other_chemistry_may_be_at_another_level_of_theory(user):
     assert "wild label" in user.run("finetune", *flags, "other.extxyz", ok=False).stderr
     user.run("finetune", *flags, "--other-data", "other.extxyz")
     assert (sum(user.results()["split"].values()), user.results()["data"]["other"]) == (len(own), 3)
+
+
+def test_when_no_model_holds_in_md_the_answer_opens_with_that(user):
+    squeezed = ase.io.read(demo.DATA, ":30")
+    for atoms in squeezed:
+        atoms.set_cell(0.62 * atoms.cell, scale_atoms=True)
+    ase.io.write(user.folder / "data.extxyz", squeezed)
+    flags = ["--cases", "zero-shot", "--no-label-check", "--md-temperature", 10_000]
+    output = user.run("finetune", *user.small_study(), *flags).stdout
+    assert "No model passes the MD check" in output and "Use models/best" not in output
+    assert "In the MD check it" in (user.folder / "mlipflow-results/models/best/README.md").read_text()

@@ -42,8 +42,7 @@ def test_a_case_that_raises_leaves_the_others_in_their_process(tmp_path):
     user.run("finetune", *flags, "--cases", "scratch")
     (model,) = user.steps("model-*")
     (model / "done.json").unlink()
-    (model / "model/state.pt").unlink()
-    (model / "model/state.pt").mkdir()  # so it can't be saved
+    (model / "checkpoint.pt").mkdir()  # so it can't be removed
     messages = user.run("finetune", *flags, ok=False).stderr
     assert "scratch, 100%: it failed beside" in messages and "fine-tuned, 100%: it failed" not in messages
     tuned, scratch = user.results()["cases"][-2:]

@@ -2,14 +2,17 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import ase.io
 import pytest
 from helpers import ERRORS, User, errors_of
 
+import mlipflow
 from mlipflow import demo
 
 pytestmark = pytest.mark.xdist_group("study")
@@ -55,11 +58,9 @@ def test_the_output_folder_has_the_documented_format(first):
 
 def test_users_text_stays_text(first):
     page = (first.folder / "mlipflow-results/report.html").read_text()
-    assert (
-        "&lt;script&gt;" in page
-        and "<script" not in page
-        and "http" not in page.replace("http-equiv", "").split("base64")[0]
-    )
+    assert "&lt;script&gt;" in page and "<script" not in page
+    without_images = re.sub(r'"data:image/png;base64,[\w+/=]+"', "", page)
+    assert "Provenance" in without_images and not re.search(r"https?:|//|src=\S*[^\s=]", without_images)
     with (first.folder / "mlipflow-results/split.csv").open() as file:
         assert {row["id"] for row in csv.DictReader(file)} == {"'" + NAME}
 
@@ -141,8 +142,28 @@ def test_only_what_depends_on_a_change_is_computed_again(first):
     structures[validated].calc.results["energy"] += 0.5
     ase.io.write(flags[1], structures)
     assert retrained() == 1
-    max(user.trained(), key=user.trained().get).unlink()
-    assert retrained() == 1
+    weights, expected = max(user.trained(), key=user.trained().get), errors_of(user.results("other"))
+    sound = weights.read_bytes()
+    weights.write_bytes(sound[:20_000] + bytes(4096) + sound[24_096:])
+    assert retrained() == 1 and errors_of(user.results("other")) == expected
+    assert (user.folder / "other/models/best/state.pt").read_bytes() == sound
+
+
+def test_editing_a_check_the_report_or_a_reader_trains_nothing_again(first, tmp_path):
+    shutil.copytree(Path(mlipflow.__file__).parent, tmp_path / "mlipflow")  # with the compiled kernels
+    edited = User(first.folder, PYTHONPATH=str(tmp_path))
+    for name, old, new in (
+        ("evaluation/physics.py", "MD_STEPS = 200", "MD_STEPS = 20"),
+        ("report/words.py", "Use models/best", "Take models/best"),
+        ("data/readers/xyz.py", "Extended XYZ.", "Extended XYZ files."),
+        ("study.py", "Folder for the results.", "Where the results go."),
+    ):
+        (file := tmp_path / "mlipflow" / name).write_text(file.read_text().replace(old, new))
+    before = {pattern: len(first.steps(f"{pattern}-*")) for pattern in ("read", "model", "predict", "check")}
+    assert "Take models/best" in edited.run("finetune", *first.flags, "--outdir", "edited").stdout
+    assert [len(first.steps(f"{pattern}-*")) - count for pattern, count in before.items()] == [1, 0, 0, 3]
+    assert errors_of(first.results("edited")) == errors_of(first.results())
+    assert first.results("edited")["cases"][3]["checks"]["md"]["time_fs"] <= 20
 
 
 def test_train_refits_on_all_the_data_and_further_tuning_never_tests_on_it(first):
@@ -157,3 +178,10 @@ def test_train_refits_on_all_the_data_and_further_tuning_never_tests_on_it(first
     first.run("finetune", "--data", "more.extxyz", "--foundation", best, "--cases", "zero-shot", "--outdir", "further")
     with (first.folder / "further/split.csv").open() as file:
         assert min(int(row["frame"]) for row in csv.DictReader(file) if row["set"] != "train") >= 60
+    text = (first.folder / "further/models/best/README.md").read_text()
+    assert re.search(
+        r"1\. The foundation foundation .*2\. Trained on 60 structures of Li, .*3\. Weights kept", text, re.DOTALL
+    )
+    assert "Elements trained on:** Li, " in text and " 0 structures" not in text
+    shared = text + (first.folder / "further/models/best/mlipflow.json").read_text()
+    assert str(first.folder) not in shared and str(demo.FOLDER) not in shared

@@ -93,10 +93,10 @@ TRAINED = """
 import torch, helpers
 from mlipflow import demo
 from mlipflow.models.io import load_model
-from mlipflow.training.case import Case
+from mlipflow.training.training import Training
 from mlipflow.training.recipes import Recipe
 model, data = load_model(demo.FOUNDATION), helpers.demo_data(8)
-Case(data, None, Recipe(lr=1e-3, epochs=2, batch_size=4), 0).fit(model)
+Training(data, None, Recipe(lr=1e-3, epochs=2, batch_size=4), 0).fit(model)
 model.network.freeze()
 print(model.predict(data).forces.tolist())
 """

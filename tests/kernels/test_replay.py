@@ -17,10 +17,10 @@ from mlipflow.kernels.plain import Kernels
 from mlipflow.kernels.replay import Acceleration
 from mlipflow.models import self_check
 from mlipflow.models.io import load_model
-from mlipflow.models.model import FORMATION
+from mlipflow.targets import FORMATION_ENERGY
 from mlipflow.training import loop
-from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
+from mlipflow.training.training import Training
 
 # Not L1: replayed structures start with no error, where rounding decides its sign.
 RECIPE = Recipe(lr=1e-3, epochs=3, batch_size=4, weight_decay=0.1, loss="huber")
@@ -61,12 +61,12 @@ def mixed_data():
 def started(kind, recipe):
     foundation = load_model(demo.FOUNDATION, torch.float64)
     if kind == "potential":
-        case = Case(mixed_data(), demo_data(6), recipe, 0, read(demo.OTHER, limit=10).data)
+        case = Training(mixed_data(), demo_data(6), recipe, 0, read(demo.OTHER, limit=10).data)
         return case, case.start(foundation, False, {})
-    data = read(demo.FORMATION, labels="formation", limit=32).data
-    case = Case(data, data.take(np.arange(6)), recipe, 0)
+    data = read(demo.FORMATION, learnt=FORMATION_ENERGY, limit=32).data
+    case = Training(data, data.take(np.arange(6)), recipe, 0)
     if kind == "formation":
-        return case, case.start(replace(foundation, about={"target": FORMATION}), False, {})
+        return case, case.start(replace(foundation, about={"target": FORMATION_ENERGY.name}), False, {})
     return case, case.start_property_model(kind, torch.float64, torch.device("cpu"))
 
 
@@ -85,7 +85,7 @@ def test_replayed_training_equals_the_plain_one_on_a_few_shapes(kind):
 def test_a_replayed_step_with_soap_and_several_parts_equals_the_padded_one_and_resumes(tmp_path, monkeypatch):
     def trained(capture, **options):
         case, model = started("potential", RECIPE)
-        model.network.part_size = 800
+        model.network.micro_batch_size = 800
         model.network.use(Acceleration(capture=capture))
         return [row["val_loss"] for row in case.fit(model, **options).curve]
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 
 import matgl
 import numpy as np
@@ -14,13 +15,14 @@ from pymatgen.io.ase import AseAtomsAdaptor
 
 from mlipflow import demo
 from mlipflow.errors import UserError
+from mlipflow.families import family_of
+from mlipflow.models.device import Hardware
 from mlipflow.models.io import build, load_model, save_model, wrap
 from mlipflow.models.m3gnet import FastM3gnet
 from mlipflow.models.starts import property_model
 from mlipflow.models.stock import StockNetwork
-from mlipflow.steps.runtime import Runtime
-from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
+from mlipflow.training.training import Training
 
 NOTHING = np.empty(0, np.uint64)
 POTENTIALS = {
@@ -40,7 +42,7 @@ def saved_potential(name, folder, **options):
 
 @pytest.mark.parametrize("name", POTENTIALS)
 def test_other_potentials_train_and_agree_with_stock(name, tmp_path):
-    case = Case(demo_data(4), None, Recipe(lr=1e-3, epochs=2, batch_size=2, optimizer="adam"), seed=0)
+    case = Training(demo_data(4), None, Recipe(lr=1e-3, epochs=2, batch_size=2, optimizer="adam"), seed=0)
     model = case.start(load_model(saved_potential(name, tmp_path / "start")), False, {})
     assert not case.fit(model).stopped
     save_model(model, tmp_path / "end", NOTHING)
@@ -77,9 +79,8 @@ def test_float64_takes_over_where_the_device_fails_in_float32(tmp_path, monkeypa
 
     folder = saved_potential("SO3Net", tmp_path)
     monkeypatch.setattr(torch, "prod", prod)
-    runtime = Runtime.start("cpu", 32)
-    assert runtime.load(folder).network.dtype == torch.float64
-    assert runtime.record()["float_bits"] == 64 and matgl.float_th == torch.float32
+    family = family_of(folder, Hardware(torch.device("cpu"), 32))
+    assert family.runtime(family.open(folder)).float_bits == 64 and matgl.float_th == torch.float32
 
 
 @pytest.mark.parametrize("architecture", ["megnet", "m3gnet"])
@@ -157,8 +158,9 @@ def test_outdated_weights_are_refused(tmp_path):
 
 @needs_shared
 def test_the_real_outdated_weights_are_refused_and_the_converted_ones_are_right():
-    with pytest.raises(UserError, match="outdated"):
-        load_model(SHARED / "models/tensornet-outdated")
+    for name in ("tensornet", "m3gnet"):
+        with pytest.raises(UserError, match="outdated"):
+            load_model(SHARED / f"models/{name}-outdated")
     energy = load_model(SHARED / "models/tensornet-matpes-pbe").predict(as_frames([bulk("LiF", "rocksalt", a=4.07)]))[0]
     assert energy / 2 == pytest.approx(-4.785, abs=1e-3)
 
@@ -168,6 +170,58 @@ def test_a_damaged_folder_gets_a_message(tmp_path):
     (tmp_path / "state.pt").write_bytes(b"cut")
     with pytest.raises(UserError, match="can't load"):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["state.pt", "model.pt", "fingerprints.npy", "mlipflow.json"])
+@pytest.mark.parametrize("saved_by", ["mlipflow", "MatGL"])
+def test_a_folder_with_a_few_bytes_zeroed_is_refused(name, saved_by, tmp_path):
+    if saved_by == "mlipflow" or name.startswith(("fingerprints", "mlipflow")):
+        save_model(load_model(demo.FOUNDATION), tmp_path, np.arange(1, 100, dtype=np.uint64))
+    else:
+        shutil.copytree(demo.FOUNDATION, tmp_path, dirs_exist_ok=True)
+    content = bytearray((tmp_path / name).read_bytes())
+    start = len(content) // 2 if name != "model.pt" else 200
+    content[start : start + 100] = bytes(100)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match="damaged"):
+        load_model(tmp_path)
+
+
+def test_weights_in_the_layout_that_warp_gives_them_load(tmp_path):
+    """As `matgl.layers._embedding_warp` joins them."""
+    shutil.copytree(demo.FOUNDATION, tmp_path, dirs_exist_ok=True)
+    state, stem = torch.load(tmp_path / "state.pt"), "model.tensor_embedding.distance_proj"
+    for kind in ("weight", "bias"):
+        state[f"{stem}.{kind}"] = torch.cat([state.pop(f"{stem}{number}.{kind}") for number in (1, 2, 3)])
+    torch.save(state, tmp_path / "state.pt")
+    joined, apart = (load_model(folder).predict(demo_data(3)).forces for folder in (tmp_path, demo.FOUNDATION))
+    np.testing.assert_array_equal(joined, apart)
+
+
+@pytest.mark.parametrize(
+    ("potential", "network", "has_charge_setting", "refused"),
+    [
+        ("pes", "_m3gnet", False, True),  # MatGL 1
+        ("_pes_dgl", "_m3gnet", True, True),  # 2
+        ("_pes_pyg", "_m3gnet_pyg", True, False),  # 3
+        ("_pes_dgl", "_m3gnet_dgl", True, False),
+        ("pes", "_m3gnet", True, False),  # 4
+    ],
+)
+def test_m3gnet_potentials_from_before_matgl_3_are_refused(potential, network, has_charge_setting, refused, tmp_path):
+    described = json.loads((saved_potential("M3GNet", tmp_path) / "model.json").read_text())
+    described["@module"], described["kwargs"]["model"]["@module"] = f"matgl.apps.{potential}", f"matgl.models.{network}"
+    if not has_charge_setting:
+        del described["kwargs"]["calc_charge"]
+    (tmp_path / "model.json").write_text(json.dumps(described))
+    with pytest.raises(UserError, match="outdated M3GNet") if refused else nullcontext():
+        assert load_model(tmp_path).network.cutoff == 5
+
+
+def test_a_potential_saved_with_numpy_references_loads(tmp_path):
+    stock = build("M3GNet", POTENTIALS["M3GNet"])
+    Potential(stock, element_refs=np.linspace(-3, -1, len(stock.element_types))).save(tmp_path)
+    assert load_model(tmp_path).references[1] == pytest.approx(-3)
 
 
 def test_a_saved_model_never_asks_for_warp(tmp_path):

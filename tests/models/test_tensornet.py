@@ -24,8 +24,8 @@ from mlipflow.models.io import build, load_model, save_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.starts import with_radial_functions
 from mlipflow.models.tensornet import network as fast
-from mlipflow.training.case import Case
 from mlipflow.training.recipes import Recipe
+from mlipflow.training.training import Training
 
 PBE = SHARED / "models/tensornet-matpes-pbe"
 FOUNDATIONS = [demo.FOUNDATION, pytest.param(PBE, marks=needs_shared)]
@@ -70,7 +70,7 @@ def assert_agrees(folder):
 def test_float32_agrees_with_stock_before_and_after_training(folder, tmp_path):
     assert_agrees(folder)
     data = standin().take(np.arange(24)) if folder == PBE else demo_data(24)
-    case = Case(data, None, Recipe(lr=1e-3, epochs=4, batch_size=6, radial_functions=10), seed=0)
+    case = Training(data, None, Recipe(lr=1e-3, epochs=4, batch_size=6, radial_functions=10), seed=0)
     trained = case.start(load_model(folder), False, {})
     case.fit(trained)
     save_model(trained, tmp_path, np.empty(0, np.uint64))
@@ -188,7 +188,7 @@ def test_training_needs_neither_det_nor_prod_which_fail_on_lumi():
     trained = load_model(Path(demo.FOUNDATION))
     trained.network.use(Acceleration())  # whose operations include all that a GPU takes from torch
     with Recorder():
-        Case(demo_data(4), demo_data(2), Recipe(lr=1e-4, epochs=1, batch_size=2), seed=0).fit(trained)
+        Training(demo_data(4), demo_data(2), Recipe(lr=1e-4, epochs=1, batch_size=2), seed=0).fit(trained)
     assert any("index_add" in name for name in used)
     assert not [name for name in used if re.search(r"prod|det\b", name)]
 

@@ -23,6 +23,14 @@ def training_job(user, but=()):
     return job
 
 
+def status_of(address):
+    """None for a TLS port, which takes the connection and gives no answer."""
+    try:
+        return httpx.get(f"http://{address}", trust_env=False, timeout=20).status_code
+    except (httpx.ReadError, httpx.RemoteProtocolError):
+        return None
+
+
 def test_a_study_equals_the_local_one_with_a_job_and_a_gcd_for_each_case(user):
     odd = user.folder / 'it\'s "$(touch ran)"\n data.extxyz'
     user.small_study()[1].rename(odd)
@@ -131,13 +139,10 @@ def test_cancelling_in_prefect_leaves_no_job_and_no_port_or_job_gets_a_secret(us
         driver = re.search(r"pid=\d+,", next(line for line in sockets if f":{scheduler} " in line))[0]
         addresses = [line.split()[3] for line in sockets if driver in line or f"pid={worker}," in line]
         assert len(addresses) >= 2 and all(address.startswith("127.0.0.1:") for address in addresses)
-        for url in (
-            f"http://{address}/{route}" for address in addresses for route in ("json/identity.json", "metrics")
-        ):
-            try:
-                assert httpx.get(url, trust_env=False, timeout=2).status_code == 404
-            except httpx.TransportError:
-                continue  # a TLS port
+        answers = [
+            status_of(f"{address}/{route}") for address in addresses for route in ("json/identity.json", "metrics")
+        ]
+        assert set(answers) == {404, None} and status_of(f"127.0.0.1:{scheduler}/metrics") is None
 
         (run,) = api(user, "flow_runs/filter")
         user.run("flow-run", "cancel", run["id"], program="prefect")

@@ -1,5 +1,6 @@
 """The command line. Heavy imports happen inside the commands, so that help and flag errors come at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ def main() -> None:
 
     from mlipflow.cli.app import app
 
+    gc.set_threshold(50_000)  # or the collector walks torch's and MatGL's million objects again and again
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     try:
         app(print_error=False, exit_on_error=False)
     except CycloptsError as error:

@@ -1,10 +1,12 @@
 """The commands and their flags."""
 
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
+from mlipflow.errors import UserError
 from mlipflow.study import Computing, EformStudy, Reading, Selection, Study
 
 app = App(
@@ -86,9 +88,13 @@ def inspect(
         json: Print JSON alone.
         write: Save the usable frames as standard extended XYZ.
     """
-    from mlipflow.cli.inspect import run_inspect
+    from mlipflow.commands import inspect as command
 
-    run_inspect(paths, foundation, json, write, reading or Reading(), selection or Selection())
+    facts = command.inspect(paths, foundation=foundation, write=write, **_given(reading), **_given(selection))
+    print(dumps(facts, indent=1) if json else command.in_words(facts))
+    if findings := facts["findings"]:
+        unwritten = f" {write} was not written." if write and not write.exists() else ""
+        raise UserError(f"A study would stop at this data: {findings[0]}{unwritten}")
 
 
 @app.command(sort_key=5)
@@ -96,6 +102,8 @@ def evaluate(
     model: str,
     /,
     *data: str,
+    against: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    md_temperature: float | None = None,
     json: Annotated[bool, SWITCH] = False,
     include_seen: Annotated[bool, SWITCH] = False,
     reading: Annotated[Reading | None, FLAGS] = None,
@@ -107,14 +115,16 @@ def evaluate(
     Args:
         model: A model's folder, or its name on the hub.
         data: Files, folders or patterns.
+        against: Further models, to compare with in pairs on the same structures.
+        md_temperature: Also run the physical checks, with their MD from this temperature in K.
         json: Print JSON alone.
         include_seen: Also count the structures that the model was trained on.
     """
-    from mlipflow.cli.evaluate import run_evaluate
+    from mlipflow.commands import evaluate as command
 
-    run_evaluate(
-        model, data, json, include_seen, reading or Reading(), selection or Selection(), computing or Computing()
-    )
+    choices: dict[str, Any] = {"against": against or [], "include_seen": include_seen, "md_temperature": md_temperature}
+    found = command.evaluate(model, data, **choices | _given(reading) | _given(selection) | _given(computing))
+    print(dumps(found, indent=1) if json else command.in_words(found, model))
 
 
 @app.command(sort_key=6)
@@ -126,9 +136,10 @@ def predict(model: str, /, *structures: str, out: Path, computing: Annotated[Com
         structures: Files, folders or patterns.
         out: New file for the predictions: .extxyz, .xyz or .csv.
     """
-    from mlipflow.cli.predict import run_predict
+    from mlipflow.commands import predict as command
 
-    run_predict(model, structures, out, computing or Computing())
+    command.predict(model, structures, out=out, **_given(computing))
+    print(f"Wrote {out}")
 
 
 @app.command(sort_key=7)

@@ -1,6 +1,7 @@
 """The commands that run flows."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,14 +16,12 @@ def flows() -> ModuleType:
     """Prefect reads its settings on import; its console log would repeat our errors with tracebacks."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ["DO_NOT_TRACK"] = "1"
-    import mlipflow.flows
-
-    return mlipflow.flows
+    return import_module("mlipflow.flows")
 
 
 def run(kind: type[BaseStudy], file: Path | None, changes: dict[str, Any]) -> None:
     study = load_study(kind, file, changes, Path.cwd())
-    (flows().eform if study.formation else flows().finetune)(study)
+    getattr(flows(), study.learns.command)(study)
 
 
 def run_demo(outdir: Path) -> None:
@@ -55,16 +54,16 @@ def run_site_check(file: Path | None, changes: dict[str, Any]) -> None:
     from mlipflow.flows.sites import check_site
 
     found = check_site(study)
-    print(f"A job on {found['node']} connected back, and shares MLIPFLOW_HOME.")
-    print(f"Device: {found['device']}, with torch {found['versions']['torch']} and MatGL {found['versions']['matgl']}.")
-    for precision, outcome in found["precision"].items():
-        print(f"Training in {precision}: {outcome}")
-    if found["path"]:
-        print(f"Path: {found['path']}.", *(f"{note}." for note in found["path_notes"]), sep="\n  ")
+    print(f"A job on {found.node} connected back, and shares MLIPFLOW_HOME.")
+    for bits, outcome in found.precision.items():
+        print(f"Training in float{bits}: {outcome}")
+    if runtime := found.runtime:
         print(
-            f"A small training step: {found['step_ms']:.1f} ms, and {found['plain_step_ms']:.1f} ms in plain PyTorch."
+            f"Device: {runtime.device}, with torch {runtime.versions['torch']} and MatGL {runtime.versions['matgl']}."
         )
-    if found["unseen"]:
-        raise UserError(f"The job can't see {listing(found['unseen'])}. Put the inputs on a shared file system.")
-    if found["precision"][f"float{study.float_bits}"] != "works":
+        print(f"Path: {runtime.path}.", *(f"{note}." for note in runtime.path_notes), sep="\n  ")
+        print(f"A small training step: {found.step_ms:.1f} ms, and {found.plain_step_ms:.1f} ms in plain PyTorch.")
+    if found.unseen:
+        raise UserError(f"The job can't see {listing(found.unseen)}. Put the inputs on a shared file system.")
+    if found.precision[study.float_bits] != "works":
         raise UserError(f"float{study.float_bits} doesn't work on this device. Try the other --float-bits.")

@@ -9,15 +9,15 @@ import numpy as np
 
 from mlipflow import limits
 from mlipflow.data.dataset import Dataset
-from mlipflow.data.discover import discover
 from mlipflow.data.elements import NUMBERS
 from mlipflow.data.frame import Frame, LeftOut
 from mlipflow.data.neighbours import find_edges
-from mlipflow.data.readers import read_input
-from mlipflow.data.readers.labels import WORDS, Wanted
+from mlipflow.data.readers import Given, name_of, read_all
+from mlipflow.data.readers.labels import WORDS, ReadOptions
 from mlipflow.data.sampling import sample
 from mlipflow.errors import UserError, listing
 from mlipflow.study import Reading, Selection
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL
 
 OVERLAP = 0.3  # Å
 ISOLATED = 8.0  # Å to its own images, for a lone atom that isn't marked as isolated
@@ -35,12 +35,12 @@ class Collection:
         return [entry for entry in self.left_out if entry.fault]
 
 
-def collect(names: Sequence[str], wanted: Wanted, selection: Selection | None = None) -> Collection:
+def collect(names: Given, options: ReadOptions, selection: Selection | None = None) -> Collection:
     """Read, select and check. Faults are recorded, not raised: see `refuse_faults`."""
     selection, found = selection or Selection(), Collection()
-    chosen = (frame for frame in _frames(names, wanted, found) if _selected(frame, selection))
+    chosen = (frame for frame in _frames(names, options, found) if _selected(frame, selection))
     sampled = sample(chosen, selection.limit, selection.split_seed)
-    data = Dataset.from_frames(frame for frame in sampled if _sound(frame, wanted, found))
+    data = Dataset.from_frames(frame for frame in sampled if _sound(frame, options, found))
     _, first, twin = np.unique(data.rows["content"], return_index=True, return_inverse=True)
     for k in np.flatnonzero(first[twin] != np.arange(len(data))):
         found.left_out.append(data[k].left_out("exact duplicate"))
@@ -48,29 +48,28 @@ def collect(names: Sequence[str], wanted: Wanted, selection: Selection | None = 
     return found
 
 
-def _frames(names: Sequence[str], wanted: Wanted, found: Collection) -> Iterator[Frame]:
+def _frames(names: Given, options: ReadOptions, found: Collection) -> Iterator[Frame]:
     used, grouped, present = set[str](), False, ""
-    for item in discover(names, labelled=wanted.labels != "none"):
-        for frame in read_input(item, wanted):
-            if isinstance(frame, LeftOut):
-                found.left_out.append(frame)
-                continue
-            used.update(frame.source.keys.values())
-            grouped |= frame.group.startswith(f"{wanted.reading.group_key}=")
-            if wanted.labels != "none" and frame.energy is None and frame.forces is None and frame.stress is None:
-                present = frame.source.keys.get("found", present)
-                found.left_out.append(frame.left_out(f"no labels; its keys are: {present}" if present else "no labels"))
-            elif wanted.labels == "potential" and _is_isolated(frame):
-                found.isolated.append(frame)
-            else:
-                yield frame
-    if wanted.labels == "potential":
+    for frame in read_all(names, options):
+        if isinstance(frame, LeftOut):
+            found.left_out.append(frame)
+            continue
+        used.update(frame.source.keys.values())
+        grouped |= frame.group.startswith(f"{options.reading.group_key}=")
+        if options.target and frame.energy is None and frame.forces is None and frame.stress is None:
+            present = frame.source.keys.get("found", present)
+            found.left_out.append(frame.left_out(f"no labels; its keys are: {present}" if present else "no labels"))
+        elif options.target is POTENTIAL and _is_isolated(frame):
+            found.isolated.append(frame)
+        else:
+            yield frame
+    if options.target is POTENTIAL:
         for label in WORDS:
-            if (key := getattr(wanted.reading, f"{label}_key")) not in (None, "none") and key not in used:
+            if (key := getattr(options.reading, f"{label}_key")) not in (None, "none") and key not in used:
                 keys = present or listing(sorted(used))
-                raise UserError(f"No frame of {listing(names)} has the key {key} (--{label}-key). Keys found: {keys}.")
-    if wanted.labels != "none" and (key := wanted.reading.group_key) and not grouped:
-        raise UserError(f"No frame of {listing(names)} has the key {key} (--group-key). Check its spelling.")
+                raise UserError(f"No frame of {name_of(names)} has the key {key} (--{label}-key). Keys found: {keys}.")
+    if options.target and (key := options.reading.group_key) and not grouped:
+        raise UserError(f"No frame of {name_of(names)} has the key {key} (--group-key). Check its spelling.")
 
 
 def _is_isolated(frame: Frame) -> bool:
@@ -85,13 +84,13 @@ def _selected(frame: Frame, selection: Selection) -> bool:
     return small and (selection.element is None or NUMBERS[selection.element] in frame.numbers)
 
 
-def _sound(frame: Frame, wanted: Wanted, found: Collection) -> bool:
-    if fault := _fault(frame, wanted):
+def _sound(frame: Frame, options: ReadOptions, found: Collection) -> bool:
+    if fault := _fault(frame, options):
         found.left_out.append(frame.left_out(fault, fault=True))
     return not fault
 
 
-def _fault(frame: Frame, wanted: Wanted) -> str:
+def _fault(frame: Frame, options: ReadOptions) -> str:
     if len(frame) > limits.ATOMS_PER_LABELLED_STRUCTURE:
         return f"{len(frame):,} atoms, over the limit of {limits.ATOMS_PER_LABELLED_STRUCTURE:,}"
     for label in ("positions", "cell", "forces", "stress"):
@@ -99,7 +98,7 @@ def _fault(frame: Frame, wanted: Wanted) -> str:
             return f"NaN or infinity in the {label}"
     if not math.isfinite(frame.energy or 0):
         return "NaN or infinity in the energy"
-    if wanted.labels == "formation" and abs(frame.energy or 0) > LARGEST_FORMATION_ENERGY * len(frame):
+    if options.target is FORMATION_ENERGY and abs(frame.energy or 0) > LARGEST_FORMATION_ENERGY * len(frame):
         return f"a formation energy of {(frame.energy or 0) / len(frame):.4g} eV/atom is not plausible"
     if not 0 < frame.numbers.min() <= frame.numbers.max() <= len(NUMBERS):
         return "an atom that is no element"
@@ -113,15 +112,20 @@ def _fault(frame: Frame, wanted: Wanted) -> str:
     return ""
 
 
-def refuse_faults(found: Collection, names: Sequence[str], reading: Reading) -> None:
+def refuse_faults(found: Collection, names: Given, reading: Reading) -> None:
     """Stop at faulty frames, unless they are to be skipped, and when nothing is left."""
-    if found.faults and not reading.skip_bad_frames:
-        lines = "".join(f"\n  {entry}" for entry in found.faults[:20])
-        more = f"\n  and {len(found.faults) - 20} more" if len(found.faults) > 20 else ""
-        raise UserError(f"The data has faulty frames:{lines}{more}\nMend them, or pass --skip-bad-frames.")
+    if not reading.skip_bad_frames:
+        stop_at_faults(found.faults)
     if not len(found.data):
         reasons = summary(found.left_out) or "none passes the filters, or all are isolated atoms"
-        raise UserError(f"No usable structure in {listing(names)}: {reasons}. `mlipflow inspect` shows what was read.")
+        raise UserError(f"No usable structure in {name_of(names)}: {reasons}. `mlipflow inspect` shows what was read.")
+
+
+def stop_at_faults(faults: Sequence[LeftOut], remedy: str = "") -> None:
+    if faults:
+        lines = "".join(f"\n  {entry}" for entry in faults[:20])
+        more = f"\n  and {len(faults) - 20} more" if len(faults) > 20 else ""
+        raise UserError(f"The data has faulty frames:{lines}{more}\nMend them, or pass --skip-bad-frames.{remedy}")
 
 
 def summary(left_out: Sequence[LeftOut]) -> str:

@@ -124,13 +124,18 @@ class Dataset:
     def elements(self) -> list[str]:
         return symbols_of(np.unique(self.atoms["number"]))
 
+    @property
+    def used_sources(self) -> list[Source]:
+        """`sources` also has those of frames that `take` left behind."""
+        return [self.sources[k] for k in np.unique(self.rows["source"])]
+
     def has(self, label: str) -> np.ndarray:
         """Which structures have the label `energy`, `forces` or `stress`."""
         if label == "forces":
             return ~np.isnan(self.atoms["force"][self.rows["start"], 0])
         return ~np.isnan(self.rows["energy"] if label == "energy" else self.rows["stress"][:, 0, 0])
 
-    def digest(self, indices: np.ndarray, of: str = "content") -> str:
+    def digest(self, indices: np.ndarray | slice, of: str = "content") -> str:
         """One hash for the `content` or the `geometry` of these structures, in this order."""
         return hashlib.sha256(self.rows[of][indices].tobytes()).hexdigest()
 

@@ -2,12 +2,13 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from mlipflow.data.text import head, plain_name
 from mlipflow.errors import UserError
+from mlipflow.files import hash_path, hash_value
 
 MANIFEST = ".mlipflow-files.json"  # marks a folder of results
 KNOWN = (
@@ -54,6 +55,12 @@ def discover(names: Sequence[str], labelled: bool = True) -> list[Input]:
             found.setdefault(item.path.resolve(), item)
     runs = {_run(item.path) for item in found.values() if item.format == "vasprun"}
     return [item for item in found.values() if item.format != "outcar" or _run(item.path) not in runs]
+
+
+def digests(inputs: Iterable[Input]) -> dict[str, str]:
+    """The SHA-256 of each input; for one of several files, a hash of theirs."""
+    hashes = {str(item.path): [hash_path(file) for file in item.files()] for item in inputs}
+    return {path: each[0] if len(each) == 1 else hash_value(each) for path, each in hashes.items()}
 
 
 def _expand(name: str, labelled: bool) -> Iterator[Input]:

@@ -57,6 +57,12 @@ class Frame:
         """The geometry of an ASE `Atoms`."""
         return cls(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, **rest)
 
+    def to_atoms(self) -> Any:
+        """Its geometry as ASE's `Atoms`."""
+        from ase import Atoms  # here, since the driver has no ASE
+
+        return Atoms(self.numbers, self.positions, cell=self.cell, pbc=self.pbc)
+
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:

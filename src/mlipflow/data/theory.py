@@ -8,7 +8,7 @@ from mlipflow.data.discover import discover
 from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.data.frame import Frame, Source
 from mlipflow.data.json_records import json_records
-from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.errors import UserError
 from mlipflow.study import Reading
 
@@ -62,7 +62,7 @@ def read_atom_energies(path: Path, reading: Reading) -> dict[str, float]:
             raise UserError(f'{path} holds no atom energies ({error}). Write them in eV, as {{"Li": -0.3}}.') from error
     else:
         energies = energies_of_isolated(
-            collect([str(path)], Wanted(reading.model_copy(update={"group_key": None}))).isolated
+            collect([str(path)], ReadOptions(reading.model_copy(update={"group_key": None}))).isolated
         )
     if not energies:
         raise UserError(f"{path} holds no isolated atoms. Give a file that does, or drop --atom-energies.")

@@ -8,23 +8,23 @@ from xopen import xopen
 
 from mlipflow.data.elements import SYMBOLS
 from mlipflow.data.frame import Frame
+from mlipflow.targets import POTENTIAL, Target
 
 XYZ_SUFFIXES = (".extxyz", ".xyz", ".extxyz.gz", ".xyz.gz")
 
 
-def write_extxyz(path: Path, frames: Iterable[Frame], formation: bool = False) -> None:
+def write_extxyz(path: Path, frames: Iterable[Frame], target: Target = POTENTIAL) -> None:
     """Not through ASE, which takes longer to write a frame than the network takes to predict it."""
     with xopen(path, "wt", encoding="utf-8", threads=0) as file:
         for frame in frames:
-            file.write(_text(frame, formation))
+            file.write(_text(frame, target))
 
 
-def _text(frame: Frame, formation: bool) -> str:
+def _text(frame: Frame, target: Target) -> str:
     keys = {"Lattice": _numbers(frame.cell)} if frame.cell.any() else {}
     keys["Properties"] = "species:S:1:pos:R:3" + ("" if frame.forces is None else ":forces:R:3")
     if frame.energy is not None:
-        energy = float(frame.energy)
-        keys |= {"formation_energy_per_atom": repr(energy / len(frame))} if formation else {"energy": repr(energy)}
+        keys[target.energy_key] = repr(float(frame.energy) / (len(frame) if target.energy_per_atom else 1))
     if frame.stress is not None:
         keys["stress"] = _numbers(frame.stress)
     texts = {"id": frame.name, "config_type": frame.config_type, "mlipflow_group": frame.group}

@@ -8,10 +8,10 @@ import numpy as np
 
 from mlipflow import units
 from mlipflow.data.dataset import Dataset
+from mlipflow.data.offsets import atomic_fractions, has_spare_structures, off_composition
 from mlipflow.data.predictions import Predictions
 from mlipflow.data.readers.labels import VOIGT, stress_factor
 from mlipflow.errors import listing
-from mlipflow.evaluation.offsets import has_spare_structures, off_composition, shares_of
 
 # Misfits are relative to the size of the prediction, so labels that have nothing to do with it score about 1 or more.
 FITS, FAILS, CLEARLY = 0.6, 0.7, 1.7
@@ -76,13 +76,17 @@ def _energy(data: Dataset, predicted: Predictions, assumed: Convention) -> str:
     def factor(convention: Convention) -> np.ndarray:
         return units.ENERGY[convention["energy_unit"]] * np.where(convention["energy_per_atom"], data.natoms, 1)
 
-    raw, shares, expected = data.rows["energy"] / factor(assumed), shares_of(data), predicted.energy / data.natoms
-    spread = np.median(np.abs(off_composition(shares, expected))) if has_spare_structures(shares) else 0
+    raw, fractions, expected = (
+        data.rows["energy"] / factor(assumed),
+        atomic_fractions(data),
+        predicted.energy / data.natoms,
+    )
+    spread = np.median(np.abs(off_composition(fractions, expected))) if has_spare_structures(fractions) else 0
 
     def misfit(convention: Convention) -> float:
         difference = raw * factor(convention) / data.natoms - expected
         if spread > 0.005:
-            return float(np.median(np.abs(off_composition(shares, difference))) / spread)
+            return float(np.median(np.abs(off_composition(fractions, difference))) / spread)
         # Too few or too similar structures to see past the element references: only a near match of totals counts.
         return float(np.median(np.abs(difference / expected))) * 4 if data.natoms.min() >= 8 else 1.0
 

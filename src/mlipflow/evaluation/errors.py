@@ -1,41 +1,39 @@
-"""Mean absolute errors. Every error that mlipflow reports comes from here."""
+"""Mean absolute and root mean square errors. Every error that mlipflow reports comes from here."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mlipflow import units
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.predictions import Predictions
 from mlipflow.evaluation.intervals import Sums, interval
+from mlipflow.records import Record
+from mlipflow.targets import POTENTIAL, Metric, Target, rmse_key
 
 
-class Metric(NamedTuple):
-    label: str
-    title: str
-    unit: str
-    factor: float  # from ASE's units
+class Scores(Record):
+    """The errors on one set, each under the key of its metric, with None where no label exists."""
 
-    @property
-    def heading(self) -> str:
-        return f"{self.title} ({self.unit})"
+    mae: dict[str, float | None]
+    rmse: dict[str, float | None]
+    intervals: dict[str, list[float] | None]  # 95%, of the mean absolute errors
+    n_structures: int
+    n_groups: int
 
-
-POTENTIAL = {
-    "energy_mae_mev_atom": Metric("energy", "Energy", "meV/atom", 1e3),
-    "force_mae_mev_a": Metric("forces", "Force", "meV/Å", 1e3),
-    "stress_mae_gpa": Metric("stress", "Stress", "GPa", 1 / units.GPA),
-}
-FORMATION = {"mae_ev_atom": Metric("energy", "Formation energy", "eV/atom", 1.0)}
+    def flat(self) -> dict[str, Any]:
+        """As `results.json` and `evaluate` give them."""
+        squares = {rmse_key(key): value for key, value in self.rmse.items()}
+        return self.mae | squares | self.model_dump(exclude={"mae", "rmse"})
 
 
-def metrics(formation: bool) -> dict[str, Metric]:
-    return FORMATION if formation else POTENTIAL
+class CaseScores(Record):
+    sets: dict[str, Scores]
+    force_slope: float | None  # on the test set
 
 
 def paired(data: Dataset, predicted: Predictions, metric: Metric) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each labelled number, its prediction and its structure. Energies are per atom; stress has nine components."""
-    label, value = (getattr(side, metric.label) for side in (Predictions.labels_of(data), predicted))
+    label, value = (getattr(each, metric.label) for each in (Predictions.labels_of(data), predicted))
     if metric.label == "energy":
         label, value = label / data.natoms, value / data.natoms
     owner = data.owner if metric.label == "forces" else np.arange(len(data))
@@ -43,25 +41,27 @@ def paired(data: Dataset, predicted: Predictions, metric: Metric) -> tuple[np.nd
     return label[known], value[known], np.broadcast_to(owner.reshape(-1, *[1] * (label.ndim - 1)), label.shape)[known]
 
 
-def error_sums(data: Dataset, predicted: Predictions, metric: Metric) -> Sums:
-    """The absolute errors of each structure, in the metric's unit."""
+def error_sums(data: Dataset, predicted: Predictions, metric: Metric, power: int = 1) -> Sums:
+    """The absolute errors of each structure, in the metric's unit, or a power of them."""
     label, value, owner = paired(data, predicted, metric)
-    total = np.bincount(owner, np.abs(value - label) * metric.factor, len(data))
+    total = np.bincount(owner, (np.abs(value - label) * metric.factor) ** power, len(data))
     return Sums(total, np.bincount(owner, minlength=len(data)))
 
 
-def score(data: Dataset, predicted: Predictions, groups: np.ndarray, formation: bool) -> dict[str, Any]:
-    """The errors under their keys, with None where no label exists, and their 95% intervals."""
-    sums = {key: error_sums(data, predicted, metric).by(groups) for key, metric in metrics(formation).items()}
-    return {key: each.mean() for key, each in sums.items()} | {
-        "intervals": {key: interval(each) for key, each in sums.items()},
-        "n_structures": len(data),
-        "n_groups": len(np.unique(groups)),
-    }
+def score(data: Dataset, predicted: Predictions, groups: np.ndarray, target: Target) -> Scores:
+    sums = {key: error_sums(data, predicted, metric).by(groups) for key, metric in target.metrics.items()}
+    squares = {key: error_sums(data, predicted, metric, 2).mean() for key, metric in target.metrics.items()}
+    return Scores(
+        mae={key: each.mean() for key, each in sums.items()},
+        rmse={key: each and each**0.5 for key, each in squares.items()},
+        intervals={key: interval(each) for key, each in sums.items()},
+        n_structures=len(data),
+        n_groups=len(np.unique(groups)),
+    )
 
 
 def force_slope(data: Dataset, predicted: Predictions) -> float | None:
     """The slope of predicted against labelled forces; below 1, the model is soft."""
-    label, value, _ = paired(data, predicted, POTENTIAL["force_mae_mev_a"])
+    label, value, _ = paired(data, predicted, POTENTIAL.metrics["force_mae_mev_a"])
     slope = label @ value / (label @ label) if label @ label > 1e-4 * len(label) else np.nan
     return float(slope) if np.isfinite(slope) else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 RESAMPLES = 2000
 FEWEST_GROUPS = 5
@@ -43,10 +44,25 @@ def interval(sums: Sums, signed: bool = False) -> list[float] | None:
     mean, spread = _mean_and_spread(sums.total, sums.terms)
     drawn = [_mean_and_spread(sums.total[rows], sums.terms[rows]) for rows in resamples(len(sums.total))]
     means, spreads = np.concatenate(drawn, axis=1)
-    high, low = mean - spread * np.quantile(
-        (means - mean) / np.maximum(spreads, 0.05 * spread + 1e-300), [0.025, 0.975]
-    )
-    return [float(low if signed else max(low, 0)), float(high)]
+    spreads = np.maximum(spreads, 0.05 * spread + 1e-300)
+    high, low = mean - spread * np.quantile((means - mean) / spreads, [0.025, 0.975])
+    if not signed and mean > 0:
+        # An error's lower end is found for its logarithm, so it stays positive.
+        ratios = np.maximum(means, 1e-300) / mean
+        low = mean * np.exp(-spread / mean * np.quantile(np.log(ratios) * means / spreads, 0.975))
+        factor = _least_factor(sums)
+        low, high = min(max(low, (sums.total / sums.terms).min()), mean / factor), max(high, mean * factor)
+    return [float(low), float(high)]
+
+
+def _least_factor(sums: Sums) -> float:
+    """How far off the mean may be if each group is as uncertain as the groups are unlike.
+
+    A group that dominates the mean is always close to it, so the bootstrap can't see that group's own luck.
+    """
+    own_means, weights = sums.total / sums.terms, sums.terms / sums.terms.sum()
+    relative_error = own_means.std(ddof=1) / own_means.mean() * np.linalg.norm(weights)
+    return float(np.exp(stdtrit(len(weights) - 1, 0.975) * relative_error))
 
 
 def _mean_and_spread(total: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

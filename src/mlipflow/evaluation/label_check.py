@@ -9,10 +9,11 @@ from mlipflow import units
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.frame import Frame
 from mlipflow.data.neighbours import find_edges
+from mlipflow.data.offsets import atomic_fractions, has_spare_structures, off_composition
 from mlipflow.data.predictions import Predictions
+from mlipflow.data.roles import LEARNT_FROM, Role
 from mlipflow.errors import listing
 from mlipflow.evaluation.conventions import wrong_conventions
-from mlipflow.evaluation.offsets import has_spare_structures, off_composition, shares_of
 
 LEVEL_GAP = 0.1  # eV/atom between two levels of theory, at least
 WILD_ENERGY = 0.5  # eV/atom
@@ -27,17 +28,33 @@ class Findings:
     wild: dict[int, str] = field(default_factory=dict)  # by frame
 
 
+def check_given_labels(data: Dataset, predicted: Predictions, role: np.ndarray) -> Findings:
+    """The check of a study and of `inspect`, for frames of several roles.
+
+    Test labels are held against the rest, but have no say in which of the rest are wild. Other chemistry is checked
+    apart, since its forces show forgetting even at another level of theory.
+    """
+    found = Findings()
+    for judged, beside in ((LEARNT_FROM, ()), ((Role.TEST_DATA,), LEARNT_FROM), ((Role.OTHER_DATA,), ())):
+        if np.isin(role, judged).any():
+            rows = np.flatnonzero(np.isin(role, (*judged, *beside)))
+            findings = check_labels(data.take(rows), predicted.take(data, rows))
+            found.causes += [cause for cause in findings.causes if cause not in found.causes]
+            found.wild |= {int(rows[k]): reason for k, reason in findings.wild.items() if role[rows[k]] in judged}
+    return found
+
+
 def check_labels(data: Dataset, predicted: Predictions) -> Findings:
     if causes := wrong_conventions(data, predicted):
         return Findings(causes)
     labelled = np.flatnonzero(data.has("energy"))
     energies, wild = data.take(labelled), dict[int, str]()
-    if len(labelled) and has_spare_structures(shares := shares_of(energies)):
+    if len(labelled) and has_spare_structures(fractions := atomic_fractions(energies)):
         part = predicted.take(data, labelled)
         difference = (energies.rows["energy"] - part.energy) / energies.natoms
-        if cause := _two_levels(energies, part, shares, difference):
+        if cause := _two_levels(energies, part, fractions, difference):
             return Findings([cause])
-        residuals = off_composition(shares, difference, rounds=20)
+        residuals = off_composition(fractions, difference, rounds=20)
         far = np.abs(residuals) > max(WILD_ENERGY, 60 * np.median(np.abs(residuals)))
         far &= _force_misfit(energies, part) < 0.5
         wild |= _few(
@@ -82,24 +99,24 @@ def _force_misfit(data: Dataset, predicted: Predictions) -> np.ndarray:
     return error / (size + 0.6 * data.natoms)
 
 
-def _two_levels(data: Dataset, predicted: Predictions, shares: np.ndarray, difference: np.ndarray) -> str:
+def _two_levels(data: Dataset, predicted: Predictions, fractions: np.ndarray, difference: np.ndarray) -> str:
     """Two levels of theory show as two populations of like structures, with a gap between their energy offsets."""
-    first, one_level = (off_composition(shares, difference, rounds=rounds) for rounds in (1, 20))
+    first, one_level = (off_composition(fractions, difference, rounds=rounds) for rounds in (1, 20))
     for inside in (np.ones(len(data), bool), first > 0, first < 0):
         if inside.sum() < 0.25 * len(data):
             continue
         for _ in range(5):
-            residuals = off_composition(shares, difference, inside)
+            residuals = off_composition(fractions, difference, inside)
             scatter = max(np.median(np.abs(residuals[inside])), 0.002)
             inside = np.abs(residuals) < 6 * scatter
         side = np.sign(np.median(residuals[~inside])) if not inside.all() else 0
         apart = side * residuals > max(LEVEL_GAP, 9 * scatter)
-        if apart.sum() < max(4, 0.02 * len(data), 0.7 * (~inside).sum()) or not has_spare_structures(shares[inside]):
+        if apart.sum() < max(4, 0.02 * len(data), 0.7 * (~inside).sum()) or not has_spare_structures(fractions[inside]):
             continue
         if all((np.abs(one_level[part]) < 6 * scatter).mean() > 0.7 for part in (apart, inside)):
             continue  # other references explain both, with no second level
         # Where the second population is of another kind, such as molecules, the foundation may just be poor at it.
-        stability, misfit = off_composition(shares, predicted.energy / data.natoms), _force_misfit(data, predicted)
+        stability, misfit = off_composition(fractions, predicted.energy / data.natoms), _force_misfit(data, predicted)
         low, high = np.quantile(stability[inside], [0.01, 0.99])
         alike = low - 0.05 < np.median(stability[apart]) < high + 0.05
         if alike and np.median(misfit[apart]) < max(0.3, 1.5 * np.median(misfit[inside])):

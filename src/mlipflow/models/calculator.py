@@ -14,7 +14,6 @@ from mlipflow.data.frame import Frame
 from mlipflow.errors import UserError
 from mlipflow.models.device import DTYPES, choose_device, keep_freed_memory
 from mlipflow.models.io import load_model
-from mlipflow.models.moving import MovingNeighbours
 
 
 class Calculator(AseCalculator):
@@ -30,12 +29,13 @@ class Calculator(AseCalculator):
         if float_bits not in DTYPES or accelerator not in ("auto", "cpu", "gpu"):
             raise UserError("float_bits must be 32 or 64, and accelerator 'auto', 'cpu' or 'gpu'.")
         keep_freed_memory()
-        self._arguments = Path(model).expanduser().absolute(), accelerator, float_bits
+        self.folder = Path(model).expanduser().absolute()
+        self._arguments = self.folder, accelerator, float_bits
         self.model = load_model(Path(model).expanduser(), DTYPES[float_bits], choose_device(accelerator))
-        if self.model.formation:
+        if not self.model.target.has_forces:
             raise UserError(f"{model} predicts formation energies, not forces. Use `mlipflow predict` for it.")
         self.model.network.freeze()
-        self._neighbours: list[MovingNeighbours] = []
+        self._predict = self.model.for_md()
         self._elements: set[int] = set()  # those already looked for in the training data
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,8 +61,7 @@ class Calculator(AseCalculator):
         frames = [Frame.from_atoms(atoms) for atoms in structures]
         if not all(map(len, frames)):
             raise UserError("The structure has no atoms.")
-        self._neighbours += [MovingNeighbours() for _ in frames[len(self._neighbours) :]]
-        energies, forces, stresses = self.model.predict(frames, searches=self._neighbours)
+        energies, forces, stresses = self._predict(frames)
         self._warn_of_new_elements(frames)
         results, first = [], 0
         for frame, energy, stress in zip(frames, energies.tolist(), stresses, strict=True):

@@ -63,15 +63,15 @@ def joined(arrays: Iterable[np.ndarray]) -> Tensor:
     return torch.from_numpy(each[0] if len(each) == 1 else np.concatenate(each))
 
 
-def in_parts(graphs: Iterable[Graph], most: int) -> Iterator[list[Graph]]:
+def in_micro_batches(graphs: Iterable[Graph], most: int) -> Iterator[list[Graph]]:
     """Runs of graphs whose sizes add up to at most `most`; a larger graph goes alone."""
-    part: list[Graph] = []
+    run: list[Graph] = []
     total = 0
     for graph in graphs:
-        if part and total + graph.size > most:
-            yield part
-            part, total = [], 0
-        part.append(graph)
+        if run and total + graph.size > most:
+            yield run
+            run, total = [], 0
+        run.append(graph)
         total += graph.size
-    if part:
-        yield part
+    if run:
+        yield run

@@ -12,7 +12,7 @@ from matgl.apps.pes import Potential
 
 from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.errors import UserError
-from mlipflow.files import read_json, write_json
+from mlipflow.files import read_json
 from mlipflow.models import folder as folders
 from mlipflow.models.m3gnet import FastM3gnet
 from mlipflow.models.megnet import FastMegnet
@@ -69,9 +69,13 @@ def build(name: str, arguments: dict[str, Any], version: float = np.inf) -> Any:
 
 
 def _filled(module: Any, state: dict[str, torch.Tensor]) -> Any:
+    # With NVIDIA's Warp installed, MatGL saves TensorNet's three projections as one layer.
+    for name in [name for name in state if ".distance_proj." in name]:
+        for number, third in enumerate(state[name].chunk(3), 1):
+            state[name.replace("distance_proj", f"distance_proj{number}")] = third
     missing = set(module.load_state_dict(state, strict=False).missing_keys) & dict(module.named_parameters()).keys()
     if missing:
-        raise ValueError(f"it lacks weights such as {min(missing)}, as a model saved with NVIDIA's Warp installed does")
+        raise ValueError(f"it lacks weights such as {min(missing)}")
     return module
 
 
@@ -87,7 +91,13 @@ def wrap(stock: Any, scale: float = 1.0, shift: float = 0.0) -> Network:
 
 
 def save_model(model: Model, folder: Path, seen: np.ndarray) -> None:
-    """Write a folder that `matgl.load_model` opens without mlipflow. `seen` holds fingerprints."""
+    """The weights with mlipflow's notes. `seen` holds fingerprints."""
+    save_weights(model, folder)
+    folders.write_notes(folder, model.about, seen)
+
+
+def save_weights(model: Model, folder: Path) -> None:
+    """Write a folder that `matgl.load_model` opens without mlipflow."""
     network = model.network
     stock = build(type(network.stock).__name__, network.stock._init_args).to(network.dtype)
     stock.load_state_dict(network.stock.state_dict())
@@ -105,8 +115,6 @@ def save_model(model: Model, folder: Path, seen: np.ndarray) -> None:
         if isinstance(network, RepulsiveNetwork):
             potential.repuls = copy.deepcopy(network.repulsion).cpu()
         potential.save(folder)
-    write_json(folder / folders.ABOUT, model.about | {"format": folders.FORMAT})
-    np.save(folder / folders.FINGERPRINTS, np.unique(seen))
 
 
 def _fold_scaling(stock: Any, scale: float, shift: float) -> None:

@@ -30,7 +30,7 @@ LEGENDRE = np.array([1 / 3, 1 / 2, 3 / 2])  # by rank: the polynomial over the p
 class FastM3gnet(Network):
     def __init__(self, stock: Any, scale: float = 1.0, shift: float = 0.0) -> None:
         super().__init__(stock, scale, shift)
-        self.part_size = 48_000 if self.per_atom else 12_000  # training on forces keeps four times as much
+        self.micro_batch_size = 48_000 if self.per_atom else 12_000  # training on forces keeps four times as much
 
     @staticmethod
     def covers(stock: Any) -> bool:

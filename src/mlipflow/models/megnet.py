@@ -31,7 +31,7 @@ class Counts:
 
 
 class FastMegnet(Network):
-    part_size = 60_000
+    micro_batch_size = 60_000
 
     @staticmethod
     def covers(stock: Any) -> bool:

@@ -1,8 +1,8 @@
-"""A network with its element references: the thing that predicts."""
+"""A MatGL network with its element references."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat, tee
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,43 +12,70 @@ from mlipflow.data.elements import NUMBERS, symbols_of
 from mlipflow.data.frame import Frame
 from mlipflow.data.neighbours import Search, find_edges
 from mlipflow.data.predictions import Predictions
-from mlipflow.errors import listing
+from mlipflow.errors import UserError
 from mlipflow.kernels.replay import wait_for
-from mlipflow.models.graphs import in_parts
+from mlipflow.models.graphs import Graph, in_micro_batches
+from mlipflow.models.moving import MovingNeighbours
 from mlipflow.models.network import Network
-
-FORMATION = "formation energy"
+from mlipflow.models.predictor import Predictor, Refused, raise_it
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL, TARGETS, Target
 
 
 @dataclass
-class Model:
+class Model(Predictor):
     network: Network
     references: np.ndarray  # eV by atomic number; kept apart, in float64, since they dwarf the network's part
-    about: dict[str, Any] = field(default_factory=dict)
+    about: dict[str, Any] = field(default_factory=dict)  # the content of `mlipflow.json`
 
     @property
-    def formation(self) -> bool:
-        """Whether it gives a formation energy alone, and not energy, forces and stress."""
-        return self.about.get("target") == FORMATION or self.network.per_atom
-
-    def predict(
-        self, frames: Iterable[Frame], derivatives: bool = True, searches: Iterable[Search] | None = None
-    ) -> Predictions:
-        """For MD, `searches` has each frame's own `MovingNeighbours`."""
-        parts = [part for _, part in self.stream(frames, derivatives, searches)]
-        return parts[0] if len(parts) == 1 else Predictions.join(parts)
+    def target(self) -> Target:
+        return FORMATION_ENERGY if self.network.per_atom else TARGETS[self.about.get("target", POTENTIAL.name)]
 
     def stream(
-        self, frames: Iterable[Frame], derivatives: bool = True, searches: Iterable[Search] | None = None
+        self, frames: Iterable[Frame], derivatives: bool = True, refused: Refused = raise_it
     ) -> Iterator[tuple[list[Frame], Predictions]]:
-        """Predict in bounded memory, a few frames at a time. The next graphs are built while the device works."""
-        network, (ahead, behind), begun = self.network, tee(frames), None
-        for graphs in in_parts(map(network.graph, ahead, searches or repeat(find_edges)), network.largest_part):
+        return self._stream(frames, repeat(find_edges), derivatives and self.target.has_forces, refused)
+
+    def for_md(self) -> Callable[[Sequence[Frame]], Predictions]:
+        """Each place in the list keeps its neighbour list."""
+        searches: list[Search] = []
+
+        def predict(frames: Sequence[Frame]) -> Predictions:
+            searches.extend(MovingNeighbours() for _ in frames[len(searches) :])
+            results = [some for _, some in self._stream(frames, searches, True, raise_it)]
+            return results[0] if len(results) == 1 else Predictions.join(results)
+
+        return predict
+
+    def unseen(self, numbers: Iterable[int]) -> list[str]:
+        trained = self.about.get("elements")
+        return [] if trained is None else symbols_of(set(numbers) - {NUMBERS[element] for element in trained})
+
+    def _stream(
+        self, frames: Iterable[Frame], searches: Iterable[Search], derivatives: bool, refused: Refused
+    ) -> Iterator[tuple[list[Frame], Predictions]]:
+        """The next graphs are built while the device works."""
+        network, accepted, begun = self.network, list[Frame](), None
+
+        def graphs() -> Iterator[Graph]:
+            for frame, search in zip(frames, searches, strict=False):
+                try:
+                    graph = network.graph(frame, search)
+                except UserError as error:
+                    refused(frame, error)
+                else:
+                    accepted.append(frame)
+                    yield graph
+
+        for some in in_micro_batches(graphs(), network.micro_batch_limit):
             if begun:
                 yield self._finished(*begun)
-            outputs = network.predict(network.pack(graphs), derivatives and not self.formation)
-            on_host = [each if each is None else each.to("cpu", non_blocking=True) for each in outputs]
-            begun = [next(behind) for _ in graphs], on_host
+            outputs = network.predict(network.pack(some), derivatives)
+            begun = (
+                accepted[: len(some)],
+                [each if each is None else each.to("cpu", non_blocking=True) for each in outputs],
+            )
+            del accepted[: len(some)]
         if begun:
             yield self._finished(*begun)
 
@@ -61,19 +88,6 @@ class Model:
         stress = _rows(outputs[2], count)
         stress[[not frame.volume for frame in frames]] = np.nan
         return frames, Predictions(energy, _rows(outputs[1], atoms), stress)
-
-    def unseen(self, numbers: Iterable[int]) -> list[str]:
-        """Those of these elements that the model's own training data lacked."""
-        trained = self.about.get("elements")
-        return [] if trained is None else symbols_of(set(numbers) - {NUMBERS[element] for element in trained})
-
-    def unseen_message(self, elements: list[str]) -> str:
-        if self.formation:
-            return f"The model was trained on no structure with {listing(elements)}, so it gives no number for one."
-        return (
-            f"The model was trained on no structure with {listing(elements)}. Energies with these elements may be on "
-            "another scale, and forces may be poor."
-        )
 
 
 def _rows(tensor: torch.Tensor, count: int) -> np.ndarray:

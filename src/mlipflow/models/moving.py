@@ -21,7 +21,6 @@ class MovingNeighbours:
 
     def __init__(self) -> None:
         self.searches = 0
-        self.shortest = np.inf  # of the latest distances
         self._then: Frame | None = None  # the structure at the latest search
         self._reach = 0.0
 
@@ -31,7 +30,6 @@ class MovingNeighbours:
         positions, cell = (np.ascontiguousarray(each, float) for each in (frame.positions, frame.cell))
         edges = Edges(*_within(cutoff, positions, cell, *self._pairs))
         check_count(edges, frame, cutoff)
-        self.shortest = float(edges.distances.min(initial=np.inf))
         return edges
 
     def _covers(self, frame: Frame, cutoff: float) -> bool:

@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
 class Network(nn.Module):
     """Wraps a stock MatGL model, whose own parameters it reads and trains."""
 
-    part_size = 24_000  # the largest `Graph.size` to take through at once on a CPU
+    micro_batch_size = 24_000  # the largest `Graph.size` to take through at once on a CPU
     uses_kernels = True  # and takes padded batches; MatGL's own forward passes do neither
 
     def __init__(self, stock: Any, scale: float = 1.0, shift: float = 0.0) -> None:
@@ -56,8 +56,8 @@ class Network(nn.Module):
         return self._weight[0].device
 
     @property
-    def largest_part(self) -> int:
-        return self.part_size * (1 if self.device.type == "cpu" else 8)
+    def micro_batch_limit(self) -> int:
+        return self.micro_batch_size * (1 if self.device.type == "cpu" else 8)
 
     @property
     def acceleration(self) -> Acceleration:

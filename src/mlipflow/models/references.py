@@ -4,10 +4,12 @@ import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
+from mlipflow.data.offsets import has_spare_structures
 from mlipflow.models.periodic import places
 
-PENALTIES = 10.0 ** np.arange(-8, 1.1, 0.25)
+PENALTIES = 10.0 ** np.arange(-16, 1.1, 0.25)
 MOST_NOISE = 0.2  # eV/atom
+MODERATE = 3.0  # eV/atom, the spread of a shift
 FAR_OFF = 0.5  # eV/atom
 MANY_ELEMENTS = 8
 COMMON = 100.0  # prior variance of a shift shared by all elements, relative to that of their own
@@ -37,29 +39,36 @@ def roughness(references: np.ndarray, atom_energies: dict[str, float]) -> np.nda
 def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: np.ndarray | None = None) -> np.ndarray:
     """What to add to a model's references so that its `predicted` energies best fit the labels.
 
-    It is a ridge regression on energies per atom, whose penalty is `caution` times that of the highest marginal
-    likelihood. With few elements, what the compositions can't determine stays at 0. With many, elements borrow from
-    their neighbours in the periodic table, which also reaches those that the data lacks, and the shift may follow
-    a multiple of `hint`.
+    With enough structures to settle the references, it is the least-squares fit to energies per atom, so a constant
+    added to each element's energies changes nothing. With fewer, it is held back: a ridge regression, whose penalty
+    is `caution` times that of the highest marginal likelihood. That assumes that the shift is moderate, so it is
+    not done where the labels are on quite another scale, as all-electron energies are.
+
+    With few elements, what the compositions can't determine stays at 0. With many, it comes from neighbours in the
+    periodic table, which also reaches elements that the data lacks, and may follow a multiple of `hint`.
     """
     labelled = np.flatnonzero(data.has("energy"))
     if not len(labelled):
         return np.zeros(len(SYMBOLS))
     natoms = data.natoms[labelled]
-    shares = data.composition[labelled].toarray() / natoms[:, None]
+    fractions = data.composition[labelled].toarray() / natoms[:, None]
     prior = np.eye(len(SYMBOLS))
-    if shares.any(0).sum() >= MANY_ELEMENTS:
+    if fractions.any(0).sum() >= MANY_ELEMENTS:
         prior = np.column_stack([np.linalg.cholesky(_prior_covariance()), *([] if hint is None else [HINT * hint])])
-    features, targets = shares @ prior, (data.rows["energy"] - predicted)[labelled] / natoms
-    trust = _trust(features, targets)
-    return prior @ _ridge(features * trust[:, None], targets * trust, caution)
+    features, targets = fractions @ prior, (data.rows["energy"] - predicted)[labelled] / natoms
+    if not has_spare_structures(fractions):
+        trust = _trust(features, targets, 1.0)
+        if np.std(trust * (targets - np.median(targets))) < MODERATE:
+            return prior @ _ridge(features * trust[:, None], targets * trust, caution)
+    trust = _trust(features, targets, 0.0)
+    return prior @ _ridge(features * trust[:, None], targets * trust, 0.0)
 
 
-def _trust(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _trust(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:
     """1, but less for the few structures that the model gets wildly wrong, such as the collapsed end of an MD run."""
     trust = np.ones(len(targets))
     for _ in range(6):
-        misfit = np.abs(targets - features @ _ridge(features * trust[:, None], targets * trust, 1.0))
+        misfit = np.abs(targets - features @ _ridge(features * trust[:, None], targets * trust, caution))
         limit = max(FAR_OFF, 5 * np.median(misfit))
         before, trust = trust, limit / np.maximum(misfit, limit)
         if np.allclose(before, trust, atol=0.01):
@@ -81,4 +90,4 @@ def _ridge(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndar
     # A handful of structures can't tell a large shift from large noise, but we know that it is a shift.
     surprise[noise > max(MOST_NOISE**2, 2 * noise[0])] = np.inf
     penalty = PENALTIES[np.argmax(surprise < surprise.min() + 0.1)]  # the weakest of equals
-    return vt.T @ (s / (s**2 + caution * penalty) * projected)
+    return vt.T @ (s / np.maximum(s**2 + caution * penalty, 1e-300) * projected)

@@ -27,7 +27,7 @@ class Directed:
 
 
 class StockNetwork(Network):
-    part_size = 8_000
+    micro_batch_size = 8_000
     uses_kernels = False
 
     def graph(self, frame: Frame, search: Search = find_edges) -> Graph:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mlipflow.errors import listing
 from mlipflow.report import Entry
-from mlipflow.report.tables import ABSENT, Table, best_case, is_formation, number, refitted
+from mlipflow.report.tables import ABSENT, Table, best_case, number, refitted, target_of
 
 SOFT = 0.9  # a force slope below this
 
@@ -19,13 +19,13 @@ class Check(NamedTuple):
 
 
 def paired_checks(results: Entry) -> list[tuple[Check, Check]]:
-    if not results["best"] or is_formation(results):
+    if not results["best"] or not target_of(results).has_forces:
         return []
     best = best_case(results)
     zero_shot: Entry = next((case for case in results["cases"] if case["kind"] == "zero-shot"), {})
     # The checks are of models/best itself; the slope needs held-out data, so it is from before a refit.
-    ours = _checks((refitted(results) or best)["checks"], best.get("force_slope"))
-    return list(zip(ours, _checks(results["foundation_checks"], zero_shot.get("force_slope")), strict=True))
+    ours = findings_of((refitted(results) or best)["checks"], best.get("force_slope"))
+    return list(zip(ours, findings_of(results["foundation_checks"], zero_shot.get("force_slope")), strict=True))
 
 
 def checks_table(results: Entry) -> Table:
@@ -33,7 +33,7 @@ def checks_table(results: Entry) -> Table:
     return rows and [["Check", "Recommended model", "Foundation"], *rows]
 
 
-def _checks(found: Entry, slope: float | None) -> list[Check]:
+def findings_of(found: Entry, slope: float | None) -> list[Check]:
     pairs, md = found["repulsion"], found["md"]
     repelling = f"{pairs['pairs'] - len(pairs['failed'])} of {pairs['pairs']} pairs repel"
     exceptions = f"; not {listing(pairs['failed'], 5)}" if pairs["failed"] else ""

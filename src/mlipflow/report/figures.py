@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from mlipflow import units
+from mlipflow.data.offsets import atomic_fractions, has_spare_structures, off_composition
 from mlipflow.evaluation.errors import paired
-from mlipflow.evaluation.offsets import has_spare_structures, off_composition, shares_of
 from mlipflow.report import Entry
 from mlipflow.report.analysis import Analysis
+from mlipflow.report.outcomes import Finished
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = {"fine-tuned": "#0072B2", "scratch": "#D55E00", "MEGNet": "#D55E00", "M3GNet": "#009E73"}
@@ -63,7 +64,7 @@ def _series(case: Entry) -> str:
 
 def error_against_size(results: Entry, analysis: Analysis) -> Figure:
     figure, axes = _panels(analysis)
-    trained = [mean for mean in results["means"] if mean["kind"] != "zero-shot"]
+    trained = [mean for mean in results["means"] if mean["kind"] in ("fine-tuned", "scratch")]
     zero_shot = [mean for mean in results["means"] if mean["kind"] == "zero-shot"]
     for axis, (key, metric) in zip(axes, analysis.metrics.items(), strict=True):
         for series in dict.fromkeys(map(_series, trained)):
@@ -76,6 +77,9 @@ def error_against_size(results: Entry, analysis: Analysis) -> Figure:
         # The foundation's own references only measure the gap between functionals, and would flatten the rest.
         for mean, style in zip(reversed(zero_shot[1:] or zero_shot), ("--", ":"), strict=False):
             axis.axhline(mean[key]["mean"] or np.nan, color=GREY, linestyle=style, label=mean["name"])
+        for mean in (mean for mean in results["means"] if mean["kind"] == "previous"):
+            if mean["n_train"]:
+                axis.plot(mean["n_train"], mean[key]["mean"] or np.nan, "D", color="black", label=mean["name"])
         if baseline := results["baseline"]:
             axis.axhline(baseline[key]["test"], color=GREY, linestyle="-.", label=baseline["name"])
         sizes = sorted({mean["n_train"] for mean in trained})
@@ -109,16 +113,16 @@ def learning_curves(results: Entry, analysis: Analysis) -> Figure:
     return figure
 
 
-def parity(analysis: Analysis, seeds: list[Entry], best: Entry) -> Figure:
+def parity(analysis: Analysis, seeds: list[Finished], best: Entry) -> Figure:
     figure, axes = _panels(analysis)
-    predicted = analysis.predictions(next(case for case in seeds if case["seed"] == best["seed"]))
+    predicted = analysis.predictions(next(each for each in seeds if each.case.seed == best["seed"]))
     for axis, metric in zip(axes, analysis.metrics.values(), strict=True):
         label, value, owner = paired(analysis.test, predicted, metric)
         title = metric.title
-        if metric.label == "energy" and not analysis.formation:
-            shares = shares_of(analysis.test.take(owner))
-            if has_spare_structures(shares):  # or elements' energies, tens of eV apart, would hide every error
-                offsets = label - off_composition(shares, label, rounds=1)
+        if metric.label == "energy" and analysis.target.has_forces:
+            fractions = atomic_fractions(analysis.test.take(owner))
+            if has_spare_structures(fractions):  # or elements' energies, tens of eV apart, would hide every error
+                offsets = label - off_composition(fractions, label, rounds=1)
                 label, value, title = label - offsets, value - offsets, "Energy less offsets"
         factor, unit = (metric.factor, metric.unit) if metric.label == "stress" else (1, metric.unit.removeprefix("m"))
         # The worst points are always drawn; the rest are thinned.

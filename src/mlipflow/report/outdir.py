@@ -1,5 +1,6 @@
 """Putting results into the user's folder without destroying anything that is there."""
 
+import csv
 import os
 import shutil
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from mlipflow.data.discover import MANIFEST
 from mlipflow.errors import UserError, listing
 from mlipflow.files import hash_path, hash_value, home, read_json, replacing, write_json
 
+FOLDERS = ("models", "sets")
 OURS = (
     "results.json",
     "results.csv",
@@ -22,8 +24,9 @@ OURS = (
     "error-vs-size.png",
     "learning-curves.png",
     "parity.png",
-    "models",
+    *FOLDERS,
 )
+TEST_SET = "sets/test.extxyz"
 
 
 def check_outdir(outdir: Path, inputs: Sequence[str]) -> None:
@@ -33,10 +36,21 @@ def check_outdir(outdir: Path, inputs: Sequence[str]) -> None:
         raise UserError(
             f"Can't write results to {outdir}: {nearest} is not a writable folder. Choose another --outdir."
         )
-    if not (outdir / MANIFEST).exists() and (taken := [name for name in OURS if os.path.lexists(outdir / name)]):
+    written = {Path(name).parts[0] for name in _manifest(outdir)}
+    if taken := [name for name in OURS if name not in written and os.path.lexists(outdir / name)]:
         raise UserError(f"{outdir} has {listing(taken)}, which mlipflow didn't write. Choose another --outdir.")
-    if inside := [name for name in inputs if Path(name).resolve().is_relative_to(outdir.resolve() / "models")]:
-        raise UserError(f"The input {inside[0]} lies among the results in {outdir}. Choose another --outdir.")
+    for name in inputs:
+        if any(Path(name).resolve().is_relative_to(outdir.resolve() / folder) for folder in FOLDERS):
+            raise UserError(f"The input {name} lies among the results in {outdir}. Choose another --outdir.")
+
+
+def _manifest(outdir: Path) -> list[str]:
+    return read_json(outdir / MANIFEST) if (outdir / MANIFEST).exists() else []
+
+
+def place_for_failure(outdir: Path) -> Path:
+    """Where the results of a run that made no model go: they must not displace one."""
+    return outdir / "failed" if (outdir / "models" / "best").exists() else outdir
 
 
 def publish(output: Path, outdir: Path, texts: dict[str, str]) -> Path | None:
@@ -51,8 +65,7 @@ def publish(output: Path, outdir: Path, texts: dict[str, str]) -> Path | None:
         same &= all(
             (outdir / name).read_bytes() == text.encode() for name, text in texts.items() if (outdir / name).exists()
         )
-        earlier = read_json(outdir / MANIFEST) if (outdir / MANIFEST).exists() else []
-        same &= not any((outdir / name).exists() for name in set(earlier) - {*sources, *texts})
+        same &= not any((outdir / name).exists() for name in set(_manifest(outdir)) - {*sources, *texts})
         moved = None if same else _move_aside(outdir)
         write_json(outdir / MANIFEST, sorted([*sources, *texts]))
         for name in sorted({*sources, *texts}, key=lambda name: name == "results.json"):  # results.json last
@@ -72,3 +85,15 @@ def _move_aside(outdir: Path) -> Path:
         if os.path.lexists(outdir / name):
             (outdir / name).rename(aside / name)
     return aside
+
+
+def differ_in_test_set(first: Path, second: Path) -> bool:
+    """Of two output folders. One from before `sets/` tells only which frames of which files it tested on."""
+    if all((folder / TEST_SET).exists() for folder in (first, second)):
+        return hash_path(first / TEST_SET) != hash_path(second / TEST_SET)
+
+    def tested(folder: Path) -> set[tuple[str, str]]:
+        with (folder / "split.csv").open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            return {(row["file"], row["frame"]) for row in csv.DictReader(file) if row.get("set") == "test"}
+
+    return (first / "split.csv").exists() and tested(first) != tested(second)

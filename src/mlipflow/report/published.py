@@ -1,6 +1,7 @@
 """The reference study's figures: "Train and fine-tune a potential", in ENCCS's MLIP hands-on lesson."""
 
-from typing import Any
+from mlipflow.report.outcomes import Case
+from mlipflow.targets import POTENTIAL, Target
 
 SOURCE = "ENCCS MLIP hands-on lesson, MatPES r2SCAN and Materials Project DFT data, one run on LUMI"
 
@@ -18,7 +19,7 @@ _POTENTIALS = {
 _MEGNET = (0.097, 0.140, 0.137)  # eV/atom on the training, validation and test sets
 
 
-def published(case: dict[str, Any], formation: bool) -> tuple[float, ...] | None:
-    if formation:
-        return _MEGNET if (case["architecture"], case["n_train"]) == ("megnet", 4000) else None
-    return _POTENTIALS.get((case["kind"], case.get("references") or case["n_train"]))
+def published(case: Case, target: Target) -> tuple[float, ...] | None:
+    if target is not POTENTIAL:
+        return _MEGNET if (case.kind, case.architecture, case.n_train) == ("scratch", "megnet", 4000) else None
+    return _POTENTIALS.get((case.kind, case.references or case.n_train))

@@ -4,20 +4,25 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from mlipflow.evaluation.errors import Metric, metrics
 from mlipflow.report import Entry
+from mlipflow.targets import TARGETS, Metric, Target, rmse_key
 
 Table = list[list[str]]
 ABSENT = "–"
 SETS = ("train", "val", "test")
 
 
-def is_formation(results: Entry) -> bool:
-    return results["target"] != "potential"
+def target_of(results: Entry) -> Target:
+    return TARGETS[results["target"]]
 
 
 def metrics_of(results: Entry) -> dict[str, Metric]:
-    return metrics(is_formation(results))
+    return target_of(results).metrics
+
+
+def has_three_errors(results: Entry) -> bool:
+    """Whether each error is given for the training, validation and test sets, and not for the test set alone."""
+    return "train" in target_of(results).scored_sets
 
 
 def best_case(results: Entry) -> Entry:
@@ -25,7 +30,8 @@ def best_case(results: Entry) -> Entry:
 
 
 def refitted(results: Entry) -> Entry | None:
-    return refit if (refit := results["refit"]) and "error" not in refit else None
+    """The refit, if it is `models/best`."""
+    return refit if (refit := results["refit"]) and refit.get("is_best", "error" not in refit) else None
 
 
 def number(value: float | None) -> str:
@@ -49,16 +55,16 @@ def _name(case: Entry, results: Entry) -> str:
 
 
 def cases_table(results: Entry, intervals: bool = True) -> Table:
-    cases, formation = results["cases"], is_formation(results)
+    cases, by_set = results["cases"], has_three_errors(results)
     headings = [f"{name} (eV/atom)" for name in ("Training", "Validation", "Test")]
-    header = ["Case", "Structures", *(headings if formation else (m.heading for m in metrics_of(results).values()))]
+    header = ["Case", "Structures", *(headings if by_set else (m.heading for m in metrics_of(results).values()))]
     rows = [[*header, "Time (s)"] + ["Published"] * bool(results["published"])]
     for case in [*filter(None, [results["baseline"]]), *cases]:
         name = _name(case, results)
         bounds = case.get("intervals", {}) if intervals else {}
         if "error" in case:
             errors = ["failed", "", ""]
-        elif formation:
+        elif by_set:
             train, val, test = (case["mae_ev_atom"][name] for name in SETS)
             errors = [number(train), number(val), with_interval(test, bounds.get("mae_ev_atom"))]
         else:
@@ -67,6 +73,16 @@ def cases_table(results: Entry, intervals: bool = True) -> Table:
         published = [" / ".join(map(str, case.get("published") or ()))] * bool(results["published"])
         rows.append([name, str(case["n_train"]), *errors, seconds, *published])
     return rows
+
+
+def rmse_table(results: Entry) -> Table:
+    found = metrics_of(results)
+    rows = [
+        [_name(case, results), *(number(error_on_test(case, rmse_key(key))) for key in found)]
+        for case in results["cases"]
+        if "error" not in case and all(rmse_key(key) in case for key in found)
+    ]
+    return rows and [["Root mean square errors", *(metric.heading for metric in found.values())], *rows]
 
 
 def means_table(results: Entry) -> Table:
@@ -105,9 +121,14 @@ def csv_rows(results: Entry) -> Iterator[list[Any]]:
     for k, case in enumerate(results["cases"]):
         row = {key: case.get(key) for key in plain}
         for key in metrics_of(results):
-            row |= {f"{key}_{s}": (case[key] or {}).get(s) for s in SETS} if is_formation(results) else {key: case[key]}
+            row |= (
+                {f"{key}_{s}": (case[key] or {}).get(s) for s in SETS}
+                if has_three_errors(results)
+                else {key: case[key]}
+            )
             row[f"{key}_low"], row[f"{key}_high"] = case.get("intervals", {}).get(key) or (None, None)
         row |= {key: case.get(key) for key in last}
+        row |= {key: error_on_test(case, key) for key in map(rmse_key, metrics_of(results)) if key in case}
         if k == 0:
             yield list(row)
         yield list(row.values())

@@ -27,12 +27,12 @@ def print_table(console: Console, rows: tables.Table) -> None:
         console.print(table)
 
 
-def print_results(results: dict[str, Any], outdir: Path, moved: Path | None) -> None:
+def print_results(results: dict[str, Any], outdir: Path, remarks: list[str]) -> None:
     console = plain_console()
     for rows in (tables.cases_table(results, False), tables.means_table(results), tables.other_table(results, False)):
         print_table(console, rows)
     lines = [*words.answer(results), *words.cautions(results)]
-    lines += [note for note in results["data"]["notes"] if note.startswith("Left out")]
-    lines += [f"The folder's earlier results are now in {moved}"] if moved else []
+    lines += [note for note in results["data"]["notes"] if note.startswith("Left out") or "previous round" in note]
+    lines += remarks
     for line in (*lines, f"Report: {outdir / 'report.html'}"):
         console.print(line, soft_wrap=True)

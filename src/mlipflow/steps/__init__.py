@@ -1,1 +1,4 @@
-"""The heavy steps of a study. Each runs in a process of its own, started by `mlipflow.tasks`."""
+"""The steps of a study. Each has a spec and a result type, and is cached on its own inputs and code.
+
+The driver imports every spec, so a step imports its heavy libraries only when it runs.
+"""

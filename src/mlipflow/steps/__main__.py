@@ -1,6 +1,6 @@
-"""`python -m mlipflow.steps FOLDER` runs steps of the cache in that folder, as its standard input names them.
+"""`python -m mlipflow.steps FOLDER` carries out orders that lie in that folder, as its standard input names them.
 
-One process serves several steps, in turn or side by side, so that they share its imports and its GPU.
+One process serves several orders, in turn or side by side, so that they share its imports and its GPU.
 """
 
 import gc
@@ -9,7 +9,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -17,6 +16,8 @@ from mlipflow import turns
 from mlipflow.errors import UserError
 from mlipflow.files import read_json, write_json
 from mlipflow.steps import protocol
+from mlipflow.steps.chains import Order
+from mlipflow.steps.context import Context
 
 
 def main(steps: Path) -> None:
@@ -44,12 +45,12 @@ def main(steps: Path) -> None:
 
 def run(folder: Path, threads: int) -> int:
     try:
-        with turns.taking_turns(), protocol.working_on(folder):
-            with (folder / protocol.LOG).open("ab") as log:  # side by side, the latest step's log gets what is printed
+        with turns.taking_turns():
+            with (folder / protocol.LOG).open("ab") as log:  # side by side, the latest order's log gets what is printed
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
-            spec = read_json(folder / protocol.SPEC)
-            import_module(f"mlipflow.steps.{spec['kind']}").run(folder, spec | {"threads": threads})
+            order = Order.model_validate(read_json(folder / protocol.ORDER))
+            order.run(Context(protocol.Reporter(folder), threads, order.has_gpu))
             gc.collect()
     except Exception as error:
         with (folder / protocol.LOG).open("a", encoding="utf-8") as text:

@@ -1,87 +1,90 @@
-"""The step for one trained case: train, save, reload, and predict with what was reloaded."""
+"""The step that trains one model."""
 
-from dataclasses import asdict
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.errors import UserError
-from mlipflow.evaluation.physics import physical_checks
-from mlipflow.files import hash_path
-from mlipflow.models.device import DTYPES
-from mlipflow.models.folder import seen_structures
-from mlipflow.models.io import save_model
-from mlipflow.models.model import FORMATION
-from mlipflow.steps.prepared import Prepared
-from mlipflow.steps.protocol import CHECKPOINT, Reporter, finish, result_of, working_on
-from mlipflow.steps.runtime import Runtime
-from mlipflow.training.case import Case
-from mlipflow.training.loop import History
+from mlipflow.models.folder import seen_structures, write_notes
+from mlipflow.records import Stored, TargetField
+from mlipflow.steps.context import MODEL_LIBRARIES, Context, Device, Frames, unchanged
+from mlipflow.steps.protocol import CHECKPOINT
+from mlipflow.steps.step import Step
 from mlipflow.training.recipes import Recipe, sized
+from mlipflow.training.record import History, Trained
+
+MODEL = "model"
 
 
-def run(folder: Path, spec: dict[str, Any]) -> None:
-    report, runtime = Reporter(folder), Runtime.start(spec["accelerator"], spec["float_bits"], spec["threads"])
-    prepared = Prepared.open(Path(spec["prepared"]))
-    train = prepared.training(spec["fraction"], spec["seed"])
-    # The model has a folder of its own, keyed on training alone, so that another test set doesn't train it again.
-    trained = Path(spec["trained"])
-    with working_on(trained):
-        if (result := result_of(trained)) is None:
-            finish(trained, result := _train(trained, spec, prepared, train, runtime, report))
+class Train(Step[Trained]):
+    """It names no test set, so another one doesn't train the model again."""
 
-    report("predicting", 1.0)
-    model = runtime.load(trained / "model", frozen=True)
-    if spec["fraction"] is not None:
-        for name, indices in prepared.scored(train, model.formation).items():
-            model.predict(prepared.data.take(indices)).save(folder / f"{name}.npz")
-    checks = None if model.formation else physical_checks(model, prepared.take("test"), spec["md_temperature"])
-    finish(folder, result | {"checks": checks, "model_hash": hash_path(trained / "model")}, rests_on=trained / "model")
+    kind, result_type, libraries = "model", Trained, (*MODEL_LIBRARIES, "lightning")
 
+    target: TargetField
+    foundation: Stored | None
+    architecture: str
+    from_scratch: bool
+    train: Frames
+    val: Frames | None
+    replay: Frames | None
+    atom_energies: dict[str, float]
+    recipe: Recipe
+    seed: int
+    stop_at: float | None  # a fraction of the schedule
+    device: Device
 
-def _train(
-    folder: Path, spec: dict[str, Any], prepared: Prepared, indices: np.ndarray, runtime: Runtime, report: Reporter
-) -> dict[str, Any]:
-    train, scratch = prepared.data.take(indices), spec["case_kind"] == "scratch"
-    val = None if spec["fraction"] is None else prepared.take("val")
-    recipe = sized(Recipe(**spec["recipe"]), train)
-    case = Case(train, val, recipe, spec["seed"], prepared.take("replay") if spec["replay"] else None)
-    report("starting")
-    if spec["architecture"] == "foundation":
-        model = case.start(runtime.load(Path(spec["foundation"])), scratch, spec["atom_energies"])
-    else:
-        model = case.start_property_model(spec["architecture"], DTYPES[runtime.bits], runtime.device)
-    model.about = {"target": FORMATION if spec["formation"] else "potential", "elements": train.elements}
+    def run(self, folder: Path, context: Context) -> Trained:
+        from mlipflow.families.family import TrainingJob
 
-    def progress(history: History, epochs: float) -> None:
-        loss = history.curve[-1].get("val_loss")
-        detail = f"epoch {int(epochs)}/{recipe.epochs}" + (f", validation loss {loss:.4g}" if loss is not None else "")
-        report("training", epochs / recipe.epochs, detail)
+        family, train = context.family(self.foundation, self.device), self.train.load()
+        recipe = sized(self.recipe, train)
+        job = TrainingJob(
+            target=self.target,
+            foundation=Path(self.foundation.path) if self.foundation else None,
+            architecture=self.architecture,
+            from_scratch=self.from_scratch,
+            train=train,
+            val=self.val.load() if self.val else None,
+            replay=self.replay.load() if self.replay else None,
+            atom_energies=self.atom_energies,
+            recipe=recipe,
+            seed=self.seed,
+            epochs=None if self.stop_at is None else round(self.stop_at * recipe.epochs),
+        )
 
-    folder.mkdir(parents=True, exist_ok=True)
-    epochs = None if spec["stop_at"] is None else round(spec["stop_at"] * recipe.epochs)
-    history = case.fit(model, folder / CHECKPOINT, progress, epochs)
-    if not all(np.isfinite(list(history.curve[0].values()))):
-        raise UserError("The starting model's validation loss is not finite. Check the data with `mlipflow inspect`.")
-    seen = [fingerprints(part) for part in (train, val, case.replay) if part]
-    inherited = [] if scratch else [seen_structures(Path(spec["foundation"]))]
-    save_model(model, folder / "model", np.concatenate(seen + inherited))
-    (folder / CHECKPOINT).unlink(missing_ok=True)
-    return {
-        "steps": history.epochs * -(-len(train) // recipe.batch_size),
-        "train_seconds": round(history.seconds, 2),
-        "epochs": history.epochs,
-        "best_epoch": history.best_epoch,
-        "stopped": history.stopped,
-        "curve": history.curve,
-        "recipe": asdict(recipe),
-        "elements": train.elements,
-        "undetermined_references": _undetermined(train),
-        "runtime": runtime.record(model),
-    }
+        def progress(history: History, epochs: float) -> None:
+            loss = history.curve[-1].get("val_loss")
+            detail = f"epoch {int(epochs)}/{recipe.epochs}" + ("" if loss is None else f", validation loss {loss:.4g}")
+            context.report("training", epochs / recipe.epochs, detail)
+
+        context.report("starting")
+        with unchanged(self.foundation) if self.foundation else nullcontext():
+            seen = [fingerprints(each) for each in (job.train, job.val, job.replay) if each]
+            seen += [seen_structures(job.foundation)] if job.foundation and not self.from_scratch else []
+            model = family.start(job)
+        history, runtime = family.train(model, job, folder / MODEL, folder / CHECKPOINT, progress)
+        if not all(np.isfinite(list(history.curve[0].values()))):
+            raise UserError(
+                "The starting model's validation loss is not finite. Check the data with `mlipflow inspect`."
+            )
+        write_notes(folder / MODEL, {"target": self.target.name, "elements": train.elements}, np.concatenate(seen))
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+        return Trained(
+            steps=history.epochs * -(-len(train) // recipe.batch_size),
+            train_seconds=round(history.seconds, 2),
+            epochs=history.epochs,
+            best_epoch=history.best_epoch,
+            stopped=history.stopped,
+            curve=history.curve,
+            recipe=recipe,
+            elements=train.elements,
+            undetermined_references=_undetermined(train),
+            runtime=runtime,
+        )
 
 
 def _undetermined(train: Dataset) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.predictions import Predictions
 from mlipflow.kernels.padding import PaddedWith
-from mlipflow.models.graphs import Batch, Graph, in_parts
+from mlipflow.models.graphs import Batch, Graph, in_micro_batches
 from mlipflow.models.model import Model
 from mlipflow.models.network import Network
 
@@ -21,12 +21,12 @@ REPLAY_WEIGHT = 0.1
 
 
 @dataclass
-class Part:
+class MicroBatch:
     """As much of a step as fits in memory at once. Absent labels are 0, with weight 0."""
 
     batch: Batch
     labels: list[Tensor]  # energy per atom without references, forces, stress
-    weights: Annotated[list[Tensor], PaddedWith(0)]  # such that the weighted sums over a step's parts are means
+    weights: Annotated[list[Tensor], PaddedWith(0)]  # such that the weighted sums over a step are means
 
 
 class Examples:
@@ -42,8 +42,8 @@ class Examples:
     def __len__(self) -> int:
         return len(self.data)
 
-    def parts(self, indices: np.ndarray) -> Iterator[Part]:
-        return parts(self.network, [Sample(self, indices)])
+    def micro_batches(self, indices: np.ndarray) -> Iterator[MicroBatch]:
+        return micro_batches(self.network, [Sample(self, indices)])
 
     def graph(self, k: int) -> Graph:
         graph = self._graphs.get(k)
@@ -63,8 +63,8 @@ class Sample(NamedTuple):
     weight: float = 1.0
 
 
-def parts(network: Network, samples: Sequence[Sample]) -> Iterator[Part]:
-    """The samples' structures together, as parts of bounded size."""
+def micro_batches(network: Network, samples: Sequence[Sample]) -> Iterator[MicroBatch]:
+    """The samples' structures together, in micro-batches of bounded size."""
     labels, weights = [], []
     for examples, indices, weight in samples:
         labels.append(examples.labels.take(examples.data, indices))
@@ -77,11 +77,11 @@ def parts(network: Network, samples: Sequence[Sample]) -> Iterator[Part]:
 
     graphs = (examples.graph(k) for examples, indices, _ in samples for k in indices.tolist())
     structures = atoms = slice(0, 0)
-    for run in in_parts(graphs, network.largest_part):
+    for run in in_micro_batches(graphs, network.micro_batch_limit):
         structures = slice(structures.stop, structures.stop + len(run))
         atoms = slice(atoms.stop, atoms.stop + sum(graph.natoms for graph in run))
         rows = ([energy[structures], forces[atoms], stress[structures]] for energy, forces, stress in columns)
-        yield Part(network.pack(run), *rows)
+        yield MicroBatch(network.pack(run), *rows)
 
 
 @dataclass

@@ -10,17 +10,17 @@ from torch import Tensor
 
 from mlipflow.kernels.replay import wait_for
 from mlipflow.models.network import Network
-from mlipflow.training.batches import Examples, Part
+from mlipflow.training.batches import Examples, MicroBatch
 from mlipflow.training.objective import loss_and_errors
 from mlipflow.training.optimizer import Optimizer
 from mlipflow.training.recipes import Recipe
 
 
 @dataclass
-class Lesson:
+class StepInputs:
     """All that one graph reads from the host. A step is several only if it doesn't fit in memory."""
 
-    part: Part
+    micro_batch: MicroBatch
     rates: Tensor
     first: bool
     last: bool
@@ -37,27 +37,27 @@ class Learner:
         self._sums = self._gradient.new_zeros(4 if derivatives else 2)
         self._replayed = network.replayed(self._learn)
 
-    def step(self, parts: Iterator[Part], number: int, lr: float) -> None:
+    def step(self, micro_batches: Iterator[MicroBatch], number: int, lr: float) -> None:
         """It returns once the device has been given its work."""
-        rates, part, first = self.optimizer.rates(number, lr), next(parts, None), True
-        while part is not None:
-            following = next(parts, None)
-            self._replayed(Lesson(part, rates, first, last=following is None))
-            part, first = following, False
+        rates, micro_batch, first = self.optimizer.rates(number, lr), next(micro_batches, None), True
+        while micro_batch is not None:
+            following = next(micro_batches, None)
+            self._replayed(StepInputs(micro_batch, rates, first, last=following is None))
+            micro_batch, first = following, False
         self.optimizer.after(number)
 
-    def _learn(self, lesson: Lesson) -> None:
+    def _learn(self, inputs: StepInputs) -> None:
         with torch.enable_grad():
-            figures = loss_and_errors(self.network, lesson.part, self.recipe, self.derivatives)
+            figures = loss_and_errors(self.network, inputs.micro_batch, self.recipe, self.derivatives)
             gradients = torch.autograd.grad(figures[0], self.optimizer.weights, materialize_grads=True)
         self._sums += figures.detach()
         pieces = [gradient.flatten() for gradient in gradients]
-        if lesson.first:
+        if inputs.first:
             torch.cat(pieces, out=self._gradient)
         else:
             self._gradient += torch.cat(pieces)
-        if lesson.last:
-            self.optimizer.update(self._gradient, lesson.rates)
+        if inputs.last:
+            self.optimizer.update(self._gradient, inputs.rates)
 
     def take_sums(self) -> list[float]:
         """The loss and the errors, added up over the steps since the last call."""
@@ -76,6 +76,9 @@ class Validator:
     def __call__(self) -> list[float]:
         """The loss, then the mean absolute errors."""
         network = self.examples.network.eval()
-        figures = [self._replayed(part).clone() for part in self.examples.parts(np.arange(len(self.examples)))]
+        figures = [
+            self._replayed(micro_batch).clone()
+            for micro_batch in self.examples.micro_batches(np.arange(len(self.examples)))
+        ]
         wait_for(network.device)
         return torch.stack(figures).sum(0).tolist()

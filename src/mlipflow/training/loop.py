@@ -4,8 +4,8 @@ import logging
 import math
 import time
 import warnings
+import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +13,17 @@ import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from mlipflow.files import replacing
+from mlipflow.files import is_damaged_archive, replacing
 from mlipflow.kernels.series import TooSharp
-from mlipflow.training.batches import Epochs, Examples, parts
+from mlipflow.training.batches import Epochs, Examples, micro_batches
 from mlipflow.training.learner import Learner, Validator
 from mlipflow.training.objective import learning_rate
 from mlipflow.training.recipes import Recipe
+from mlipflow.training.record import History
 
 CHECKPOINT_SECONDS = 2.0  # at least this much training between two checkpoints
 RECALIBRATE_STEPS = 50
 ERRORS = ("energy", "forces", "stress")
-
-
-@dataclass
-class History:
-    curve: list[dict[str, float]] = field(default_factory=list)  # epoch 0 is the starting model
-    best_epoch: int = 0
-    seconds: float = 0.0
-    stopped: str = ""
-
-    @property
-    def epochs(self) -> int:
-        return len(self.curve) - 1
 
 
 class Fit(lightning.LightningModule):
@@ -59,9 +48,7 @@ class Fit(lightning.LightningModule):
     def run(self, epochs: int | None = None) -> History:
         """Train, or go on from the checkpoint, and leave the best weights in the network."""
         self._clock = self._saved = time.perf_counter()
-        if self.checkpoint and self.checkpoint.exists():
-            self._restore(self.checkpoint)
-        else:
+        if not (self.checkpoint and self._restore(self.checkpoint)):
             self._end_epoch({})
         if (left := (self.recipe.epochs if epochs is None else epochs) - self.history.epochs) > 0:
             try:
@@ -92,7 +79,9 @@ class Fit(lightning.LightningModule):
         if index and index % RECALIBRATE_STEPS == 0:
             network.weights_changed()
         number = self.history.epochs * steps + index
-        self.learner.step(parts(network, next(self._samples)), number, learning_rate(self.recipe, number, steps))
+        self.learner.step(
+            micro_batches(network, next(self._samples)), number, learning_rate(self.recipe, number, steps)
+        )
         self.report(self.history, self.history.epochs + (index + 1) / steps)
 
     def on_train_epoch_end(self) -> None:
@@ -120,13 +109,17 @@ class Fit(lightning.LightningModule):
             torch.save(state | {"best": self.best, "history": vars(self.history)}, temporary)
         self._saved = time.perf_counter()
 
-    def _restore(self, path: Path) -> None:
+    def _restore(self, path: Path) -> bool:
+        """False if there is no whole checkpoint. A full disk or a lost node can leave a damaged one."""
         network = self.learner.network
+        if not path.exists() or not zipfile.is_zipfile(path) or is_damaged_archive(path):
+            return False
         state = torch.load(path, map_location=network.device, weights_only=True)
         network.load_state_dict(state["network"])
         network.weights_changed()
         self.learner.optimizer.restore(state["optimizer"])
         self.best, self.history = state["best"], History(**state["history"])
+        return True
 
 
 def _named(prefix: str, values: list[float]) -> dict[str, float]:

@@ -8,25 +8,31 @@ from torch.nn.functional import huber_loss
 
 from mlipflow import units
 from mlipflow.models.network import Network
-from mlipflow.training.batches import Part
+from mlipflow.training.batches import MicroBatch
 from mlipflow.training.recipes import Recipe
 
 WARM_UP = 0.05  # of the steps
 
 
-def loss_and_errors(network: Network, part: Part, recipe: Recipe, derivatives: bool) -> Tensor:
-    """This part's share of the loss, then of the mean absolute errors in eV/atom, eV/Å and GPa."""
-    energy, forces, stress = network(part.batch, derivatives)
-    differences = [energy / part.batch.natoms - part.labels[0]]
-    if derivatives:
-        differences += [forces - part.labels[1], (stress - part.labels[2]) / units.GPA]
-    # A property model's loss is on standardised targets.
-    scale = network.scale if network.per_atom else 1.0
-    terms = list(zip(differences, part.weights, strict=False))
+def loss_and_errors(network: Network, micro_batch: MicroBatch, recipe: Recipe, derivatives: bool) -> Tensor:
+    """The loss, then the mean absolute errors in eV/atom, eV/Å and GPa: `[4]`, or `[2]` without derivatives.
+
+    Each is this micro-batch's contribution, so they add up over a step.
+    """
     assert recipe.energy_weight is not None, "the recipe is not sized"
-    importance = (recipe.energy_weight, recipe.force_weight, recipe.stress_weight)
-    losses = [w * (_penalty(d / scale, recipe) * share).sum() for (d, share), w in zip(terms, importance, strict=False)]
-    return torch.stack([torch.stack(losses).sum(), *((d.detach().abs() * share).sum() for d, share in terms)])
+    predicted = network(micro_batch.batch, derivatives)
+    energy, forces, stress = micro_batch.labels
+    differences = [predicted.energy / micro_batch.batch.natoms - energy]
+    if derivatives:
+        differences += [predicted.forces - forces, (predicted.stress - stress) / units.GPA]
+
+    spread = network.scale if network.per_atom else 1.0  # a property model's loss is on standardised targets
+    importances = recipe.energy_weight, recipe.force_weight, recipe.stress_weight
+    losses, errors = [], []
+    for difference, weights, importance in zip(differences, micro_batch.weights, importances, strict=False):
+        losses.append(importance * (_penalty(difference / spread, recipe) * weights).sum())
+        errors.append((difference.detach().abs() * weights).sum())
+    return torch.stack([torch.stack(losses).sum(), *errors])
 
 
 def _penalty(difference: Tensor, recipe: Recipe) -> Tensor:
@@ -39,7 +45,10 @@ def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
     """A function of the step alone, so that it can't be stepped twice or restart."""
     floor = recipe.final_lr_fraction
     if recipe.schedule == "cosine":
-        left = (1 + math.cos(math.pi * (step // steps_per_epoch) / recipe.epochs)) / 2
-        return recipe.lr * (floor + (1 - floor) * left)
-    total = recipe.epochs * steps_per_epoch
-    return recipe.lr * min((step + 1) / (WARM_UP * total), floor + (1 - floor) * (1 - step / total))
+        epoch = step // steps_per_epoch
+        remaining = (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
+        return recipe.lr * (floor + (1 - floor) * remaining)
+    steps = recipe.epochs * steps_per_epoch
+    rising = (step + 1) / (WARM_UP * steps)
+    falling = floor + (1 - floor) * (1 - step / steps)
+    return recipe.lr * min(rising, falling)

@@ -23,7 +23,7 @@ FIRST_PERIOD = 10  # steps between new bases; they change fast at first
 
 
 @dataclass
-class Side:
+class Factor:
     """The rows or the columns of a stack of matrices."""
 
     covariance: Tensor  # of their gradients, [matrices, n, n]
@@ -35,8 +35,8 @@ class Side:
 class Stack:
     place: slice  # in the vector of all weights
     shape: tuple[int, ...]  # matrices, rows, columns
-    rows: Side | None
-    columns: Side | None
+    rows: Factor | None
+    columns: Factor | None
 
     def of(self, vector: Tensor) -> Tensor:
         return vector[self.place].view(self.shape)
@@ -60,17 +60,17 @@ class Optimizer:
         self.stacks, self._rotated = list[Stack](), 0
         for shape, group in by_shape.items():
             place = slice(self._rotated, self._rotated + len(group) * math.prod(shape))
-            self.stacks.append(Stack(place, (len(group), *shape), *(self._side(len(group), n) for n in shape)))
+            self.stacks.append(Stack(place, (len(group), *shape), *(self._factor(len(group), n) for n in shape)))
             self._rotated = place.stop
 
     def _rotates(self, length: int) -> bool:
         return self.recipe.optimizer == "soap" and 1 < length <= self.recipe.soap_width
 
-    def _side(self, matrices: int, length: int) -> Side | None:
+    def _factor(self, matrices: int, length: int) -> Factor | None:
         if not self._rotates(length):
             return None
         identity = torch.eye(length).to(self.vector).repeat(matrices, 1, 1)
-        return Side(torch.zeros_like(identity), identity, identity.clone())
+        return Factor(torch.zeros_like(identity), identity, identity.clone())
 
     def rates(self, step: int, lr: float) -> Tensor:
         """What `update` needs to know of a step, counted from 0: its size, its epsilon, and what the decay leaves."""
@@ -88,9 +88,9 @@ class Optimizer:
             gradient *= (self.recipe.clip / (gradient.dot(gradient).sqrt() + 1e-6)).clamp(max=1)
         for stack in self.stacks:
             matrices, transposed = stack.of(gradient), stack.of(gradient).mT.contiguous()
-            for side, factors in ((stack.rows, (matrices, transposed)), (stack.columns, (transposed, matrices))):
-                if side:
-                    side.covariance.lerp_(self.product(*factors), 1 - self.betas[1])
+            for factor, both in ((stack.rows, (matrices, transposed)), (stack.columns, (transposed, matrices))):
+                if factor:
+                    factor.covariance.lerp_(self.product(*both), 1 - self.betas[1])
         self._rotate(gradient)
         self.mean.lerp_(gradient, 1 - self.betas[0])
         self.square.lerp_(gradient.square_(), 1 - self.betas[1])
@@ -114,17 +114,19 @@ class Optimizer:
         if not self.stacks or not _is_due(step, self.recipe.soap_period):
             return
         self._rotate(self.mean, back=True)
-        sides = [(stack, axis, side) for stack in self.stacks for axis, side in _sides(stack)]
+        factors = [(stack, axis, factor) for stack in self.stacks for axis, factor in _factors(stack)]
         # On the host: a GPU takes small decompositions one by one, and waits after each.
-        on_host = [[each.to("cpu", non_blocking=True) for each in (side.covariance, side.basis)] for *_, side in sides]
+        on_host = [
+            [each.to("cpu", non_blocking=True) for each in (factor.covariance, factor.basis)] for *_, factor in factors
+        ]
         wait_for(self.vector.device)
         with turns.waiting():
             renewed = [
                 _first_basis(covariance) if step == 0 else _next_basis(covariance, old) for covariance, old in on_host
             ]
-        for (stack, axis, side), (basis, order) in zip(sides, renewed, strict=True):
-            side.basis.copy_(basis)
-            side.inverse.copy_(side.basis.mT)
+        for (stack, axis, factor), (basis, order) in zip(factors, renewed, strict=True):
+            factor.basis.copy_(basis)
+            factor.inverse.copy_(factor.basis.mT)
             squares = stack.of(self.square)
             squares.copy_(squares.gather(axis, order.to(squares.device).unsqueeze(3 - axis).expand_as(squares)))
         self._rotate(self.mean)
@@ -134,16 +136,16 @@ class Optimizer:
 
     def state(self) -> list[Tensor]:
         """All that changes but the weights."""
-        sides = (side for stack in self.stacks for _, side in _sides(stack))
-        return [self.mean, self.square, *(tensor for side in sides for tensor in vars(side).values())]
+        factors = (factor for stack in self.stacks for _, factor in _factors(stack))
+        return [self.mean, self.square, *(tensor for factor in factors for tensor in vars(factor).values())]
 
     def restore(self, state: Any) -> None:
         for tensor, saved in zip(self.state(), state, strict=True):
             tensor.copy_(saved)
 
 
-def _sides(stack: Stack) -> list[tuple[int, Side]]:
-    return [(axis, side) for axis, side in ((1, stack.rows), (2, stack.columns)) if side]
+def _factors(stack: Stack) -> list[tuple[int, Factor]]:
+    return [(axis, factor) for axis, factor in ((1, stack.rows), (2, stack.columns)) if factor]
 
 
 def _is_due(step: int, longest: int) -> bool:

@@ -2,12 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
-from mlipflow.study import BaseStudy, Tuning
-
-if TYPE_CHECKING:
-    from mlipflow.data.dataset import Dataset
+from mlipflow.data.dataset import Dataset
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL
 
 
 @dataclass(frozen=True)
@@ -51,49 +48,56 @@ _REFERENCE = Recipe(
 )
 _REFERENCE_EFORM = replace(_REFERENCE, lr=1e-3, epochs=200, batch_size=64, loss="mse", references="fitted")
 
-# By recipe, by whether the target is a formation energy, and by kind of case.
+# By recipe, target and kind of case.
 RECIPES = {
-    ("reference", False, "fine-tuned"): _REFERENCE,
-    ("reference", False, "scratch"): replace(_REFERENCE, lr=1e-3),
-    ("reference", True, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
-    ("reference", True, "scratch"): _REFERENCE_EFORM,
-    ("default", False, "fine-tuned"): Recipe(most_epochs=50, energy_weight=None, soap_width=128, soap_period=40),
-    ("default", False, "scratch"): Recipe(
+    ("reference", POTENTIAL, "fine-tuned"): _REFERENCE,
+    ("reference", POTENTIAL, "scratch"): replace(_REFERENCE, lr=1e-3),
+    ("reference", FORMATION_ENERGY, "fine-tuned"): replace(_REFERENCE_EFORM, lr=2e-4),
+    ("reference", FORMATION_ENERGY, "scratch"): _REFERENCE_EFORM,
+    ("default", POTENTIAL, "fine-tuned"): Recipe(most_epochs=50, energy_weight=None, soap_width=128, soap_period=40),
+    ("default", POTENTIAL, "scratch"): Recipe(
         energy_weight=None, lr=6e-3, weight_decay=0.25, radial_functions=5, elements_alike=True
     ),
-    ("default", True, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
-    ("default", True, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
+    ("default", FORMATION_ENERGY, "fine-tuned"): Recipe(lr=3e-4, epochs=35, batch_atoms=700, deep_radial_functions=8),
+    ("default", FORMATION_ENERGY, "scratch"): Recipe(lr=1e-2, epochs=60, batch_atoms=2000, elements_alike=True),
 }
 FEWEST_STEPS = 150
 MOST_ATOM_PASSES = 3_000_000  # but never fewer than ten epochs
 
 
-def recipe_for(study: BaseStudy, kind: str) -> Recipe:
-    changes: dict[str, Any] = study.only(Tuning) | {
-        "lr": study.lr_finetune if kind == "fine-tuned" else study.lr_scratch
-    }
-    return replace(RECIPES[study.recipe, study.formation, kind], **{k: v for k, v in changes.items() if v is not None})
-
-
-def sized(recipe: Recipe, train: "Dataset") -> Recipe:
+def sized(recipe: Recipe, train: Dataset) -> Recipe:
     """Settle what follows the data.
 
     Few atoms of each of many elements are soon overfitted, and want a short, gentle run near the foundation. Many
     atoms of a few elements keep gaining from longer and bolder training, more weight on energies and more radial
-    functions.
+    functions. The powers below pass through the best settings found for both kinds of data.
     """
-    atoms = len(train.atoms)
-    depth = min(max(atoms / len(train.elements) / 100, 1), 100)
-    batch_size = recipe.batch_size or math.ceil(min(recipe.batch_atoms / atoms, 1 / 4) * len(train) * depth**0.05)
-    steps = math.ceil(len(train) / batch_size)
-    wanted = min(32 * depth**0.3, recipe.most_epochs, max(MOST_ATOM_PASSES / atoms, 10))
-    epochs = recipe.epochs or round(max(wanted, FEWEST_STEPS / steps))
+    hundreds_per_element = len(train.atoms) / len(train.elements) / 100
+    depth = min(max(hundreds_per_element, 1), 100)
+    batch_size = recipe.batch_size or _batch_size(recipe, train, depth)
+    steps_per_epoch = math.ceil(len(train) / batch_size)
+    epochs = recipe.epochs or _epochs(recipe, train, depth, steps_per_epoch)
+    steps = max(epochs * steps_per_epoch, FEWEST_STEPS)
+    is_deep = depth >= 5
     return replace(
         recipe,
-        lr=recipe.lr or 3e-4 * depth**0.27,
+        lr=recipe.lr or 3e-4 * depth**0.27,  # up to 1e-3
         batch_size=batch_size,
-        weight_decay=recipe.weight_decay * 1000 / max(epochs * steps, FEWEST_STEPS),
-        energy_weight=depth**0.15 if recipe.energy_weight is None else recipe.energy_weight,
         epochs=epochs,
-        radial_functions=max(recipe.radial_functions, recipe.deep_radial_functions * (depth >= 5)),
+        weight_decay=recipe.weight_decay * 1000 / steps,
+        energy_weight=depth**0.15 if recipe.energy_weight is None else recipe.energy_weight,  # up to 2
+        radial_functions=max(recipe.radial_functions, recipe.deep_radial_functions if is_deep else 0),
     )
+
+
+def _batch_size(recipe: Recipe, train: Dataset, depth: float) -> int:
+    """In structures: about `batch_atoms`, but at most about a quarter of the data."""
+    fraction = min(recipe.batch_atoms / len(train.atoms), 1 / 4)
+    return math.ceil(fraction * len(train) * depth**0.05)
+
+
+def _epochs(recipe: Recipe, train: Dataset, depth: float, steps_per_epoch: int) -> int:
+    useful = 32 * depth**0.3
+    affordable = max(MOST_ATOM_PASSES / len(train.atoms), 10)
+    needed = FEWEST_STEPS / steps_per_epoch
+    return round(max(min(useful, affordable, recipe.most_epochs), needed))

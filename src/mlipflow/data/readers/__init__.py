@@ -1,12 +1,15 @@
 """One reader for each format. Each yields frames in ASE's units, and says what it left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
+from typing import Any
 
-from mlipflow.data.discover import Input
+from mlipflow.data.discover import Input, discover
 from mlipflow.data.frame import Frame, LeftOut
-from mlipflow.data.readers.labels import Wanted
-from mlipflow.errors import UserError
+from mlipflow.data.readers.labels import ReadOptions
+from mlipflow.errors import UserError, listing
+
+Given = Sequence[Any]  # files, folders and patterns, or else ASE's `Atoms`
 
 # By name, so that a format's libraries are imported only when it is met.
 READERS = {
@@ -26,12 +29,29 @@ READERS = {
 }
 
 
-def read_input(item: Input, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_all(given: Given, options: ReadOptions) -> Iterator[Frame | LeftOut]:
+    if not are_paths(given):
+        from mlipflow.data.readers.ase_files import read_atoms
+
+        return read_atoms(given, options)
+    inputs = discover(given, labelled=options.target is not None)
+    return (entry for item in inputs for entry in read_input(item, options))
+
+
+def are_paths(given: Given) -> bool:
+    return all(isinstance(each, str) for each in given)
+
+
+def name_of(given: Given) -> str:
+    return listing(given) if are_paths(given) else "the given structures"
+
+
+def read_input(item: Input, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     module, function = READERS[item.format].split(".")
     reader = getattr(import_module(f"{__name__}.{module}"), function)
     count = 0
     try:
-        for entry in reader(item.path, wanted):
+        for entry in reader(item.path, options):
             yield entry
             count += 1
     except EOFError as error:

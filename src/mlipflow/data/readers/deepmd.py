@@ -8,16 +8,16 @@ import numpy as np
 
 from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame
-from mlipflow.data.readers.labels import Labeller, Wanted
+from mlipflow.data.readers.labels import Labeller, ReadOptions
 from mlipflow.errors import UserError
 
 ARRAYS = {"energy": "energies", "force": "forces", "virial": "virials"}
 
 
-def read_deepmd(path: Path, wanted: Wanted) -> Iterator[Frame]:
+def read_deepmd(path: Path, options: ReadOptions) -> Iterator[Frame]:
     if not (path / "type_map.raw").is_file():
         raise UserError(f"{path} doesn't name its elements. Add a type_map.raw with one symbol a line.")
-    labeller, index = Labeller(path, "DeePMD", wanted), 0
+    labeller, index = Labeller(path, "DeePMD", options), 0
     kind = dpdata.LabeledSystem if any(path.glob("**/energy.*")) else dpdata.System
     if any(path.glob("set.*/real_atom_types.npy")):
         systems = list(dpdata.MultiSystems().load_systems_from_file(str(path), fmt="deepmd/npy/mixed"))

@@ -8,14 +8,14 @@ from pathlib import Path
 from ase.io.espresso import read_espresso_out
 
 from mlipflow.data.frame import Frame, LeftOut, Source
-from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.data.readers.vasp import UNCONVERGED, from_results
 from mlipflow.data.text import lines_of
 
 ENERGY = re.compile(r"^!+\s+total energy", re.MULTILINE)
 
 
-def read_espresso(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_espresso(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     steps = re.split(r"(?=ATOMIC_POSITIONS|Program PWSCF)", "".join(lines_of(path)))
     finished = "JOB DONE" in steps[-1]
     steps = [_last_energy_only(step) for step in steps[: None if finished else -1]]
@@ -29,7 +29,7 @@ def read_espresso(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
         if "convergence NOT achieved" in step:
             yield LeftOut(str(path), index, UNCONVERGED)
         else:
-            yield from_results(atoms, source, index, wanted)
+            yield from_results(atoms, source, index, options)
     if not finished:
         raise EOFError("it has no 'JOB DONE'")
 

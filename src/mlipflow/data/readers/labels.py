@@ -13,12 +13,13 @@ from mlipflow import units
 from mlipflow.data.frame import Frame, Source
 from mlipflow.errors import UserError, listing
 from mlipflow.study import Reading
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL, Target
 
 WORDS = {"energy": "free_energy|energy", "forces": "forces?", "stress": "stress(?:es)?|virials?"}
 KNOWN_FAMILIES = ("", "ref", "dft")  # ASE's and NEP's keys, MACE's REF_*, GAP's dft_*
 NOT_LABELS = re.compile(r"weight|sigma|kinetic|formation|cohesive|hull|fermi|abs_|energies|_std|max")
 NOT_FORCES = re.compile(r"pos|vel|moment|mag|dipole|mask|spin|disp|coords|cell|image")
-TARGETS = ("formation_energy_per_atom", "e_form", "eform", "formation_energy", "target")
+TARGET_KEYS = ("formation_energy_per_atom", "e_form", "eform", "formation_energy", "target")
 NAMES = ("matpes_id", "material_id", "mp_id", "id", "name")
 ASE_STRESS = ("eV/A3", "tension")
 VASP_STRESS = ("kbar", "compression")
@@ -27,16 +28,16 @@ VIRIAL = ("eV", "compression")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadOptions:
     reading: Reading = field(default_factory=Reading)
-    labels: str = "potential"  # or "formation", or "none"
+    target: Target | None = POTENTIAL  # whose labels to read; None for structures alone
 
 
 class Labeller:
     """Labels the frames of one file."""
 
-    def __init__(self, path: Path, kind: str, wanted: Wanted, stress: tuple[str, str] = ASE_STRESS) -> None:
-        self.path, self.kind, self.labels, self.reading = str(path), kind, wanted.labels, wanted.reading
+    def __init__(self, path: Path, kind: str, options: ReadOptions, stress: tuple[str, str] = ASE_STRESS) -> None:
+        self.path, self.kind, self.target, self.reading = str(path), kind, options.target, options.reading
         self.own_stress = stress
         self.named = tuple(getattr(self.reading, f"{label}_key") for label in WORDS)
         self._sources: dict[tuple[tuple[str, str], ...], Source] = {}
@@ -48,9 +49,9 @@ class Labeller:
         frame.group = str(values.get("mlipflow_group", ""))  # as `inspect --write` keeps it
         if (key := self.reading.group_key) and values.get(key) is not None:
             frame.group = f"{key}={values[key]}"
-        if self.labels == "formation":
+        if self.target is FORMATION_ENERGY:
             self._formation(frame, values)
-        elif self.labels == "potential":
+        elif self.target is POTENTIAL:
             self._potential(frame, values)
         return frame
 
@@ -165,7 +166,7 @@ def _could_be_forces(key: str, value: Any, natoms: int) -> bool:
 
 @lru_cache(maxsize=256)
 def target_key(keys: tuple[str, ...], named: str | None, path: str) -> str:
-    found = [key for key in keys if tidy(key) in ((tidy(named),) if named else TARGETS)]
+    found = [key for key in keys if tidy(key) in ((tidy(named),) if named else TARGET_KEYS)]
     if len(found) != 1:
         problem = f"has no column or key {named}" if named and not found else "has no one obvious formation energy"
         raise UserError(f"{path} {problem}. Name one of {listing(keys, 30)} with --target.")

@@ -9,22 +9,22 @@ import numpy as np
 
 from mlipflow.data.frame import Frame, LeftOut
 from mlipflow.data.json_records import json_records
-from mlipflow.data.readers.labels import VASP_STRESS, Labeller, Wanted, name_in
+from mlipflow.data.readers.labels import VASP_STRESS, Labeller, ReadOptions, name_in
 from mlipflow.data.readers.structures import Unusable, to_frame
 from mlipflow.errors import UserError, listing
 
 STRUCTURE_KEYS = ("structure", "cif")
 
 
-def read_json(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
-    return read_records(json_records(path), Labeller(path, "MatPES", wanted, VASP_STRESS))
+def read_json(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
+    return read_records(json_records(path), Labeller(path, "MatPES", options, VASP_STRESS))
 
 
-def read_parquet(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_parquet(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     from pyarrow.parquet import ParquetFile
 
     records = (record for batch in ParquetFile(path).iter_batches(256) for record in batch.to_pylist())
-    return read_records(records, Labeller(path, "MatPES", wanted, VASP_STRESS))
+    return read_records(records, Labeller(path, "MatPES", options, VASP_STRESS))
 
 
 def read_records(records: Iterable[dict[str, Any]], labeller: Labeller) -> Iterator[Frame | LeftOut]:

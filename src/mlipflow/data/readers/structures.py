@@ -10,7 +10,7 @@ import orjson
 
 from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame, LeftOut, Source
-from mlipflow.data.readers.labels import Wanted
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.data.text import lines_of
 
 SPREADSHEET_CELL = 32_767  # characters
@@ -57,7 +57,7 @@ def _parse_cif(text: str) -> dict[str, Any]:
     return structures[0].as_dict()
 
 
-def read_cif(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_cif(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     try:
         frame = to_frame("".join(lines_of(path)))
     except Unusable as reason:

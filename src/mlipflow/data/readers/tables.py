@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlipflow import limits
 from mlipflow.data.frame import Frame, LeftOut
-from mlipflow.data.readers.labels import NAMES, Labeller, Wanted, tidy
+from mlipflow.data.readers.labels import NAMES, Labeller, ReadOptions, tidy
 from mlipflow.data.readers.records import STRUCTURE_KEYS, read_records
 from mlipflow.data.text import lines_of
 from mlipflow.errors import UserError
@@ -15,14 +15,14 @@ from mlipflow.errors import UserError
 DELIMITERS = ",;\t|"
 
 
-def read_csv(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_csv(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     lines = lines_of(path)
     for line in islice(lines, 50):  # a title may stand above the header
         for delimiter in DELIMITERS:
             header = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
             if any(tidy(name) in STRUCTURE_KEYS for name in header):
                 header = [tidy(name) if tidy(name) in STRUCTURE_KEYS + NAMES else name for name in header]
-                return read_records(_records(path, header, _rows(lines, delimiter)), Labeller(path, "CSV", wanted))
+                return read_records(_records(path, header, _rows(lines, delimiter)), Labeller(path, "CSV", options))
     raise UserError(f"{path} has no column named 'structure' or 'cif'. Give the structures' column one of these names.")
 
 
@@ -48,7 +48,7 @@ def _rows(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
         raise
 
 
-def read_id_prop(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_id_prop(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     """A folder of CIFs with a table of their names and targets, with or without a header."""
     delimiter = next((d for d in ";\t" if d in next(lines_of(path), "")), ",")
     rows = _rows(lines_of(path), delimiter)
@@ -56,7 +56,7 @@ def read_id_prop(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
     if first is None:
         return iter(())
     if len(first) > 1 and tidy(first[1])[:1].isalpha() and not _cif(path, first[0]).is_file():
-        header = ["id", *(["target"] if len(first) == 2 and not wanted.reading.target else first[1:])]
+        header = ["id", *(["target"] if len(first) == 2 and not options.reading.target else first[1:])]
     else:
         header, rows = ["id", "target"], chain([first], rows)
 
@@ -65,7 +65,7 @@ def read_id_prop(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
             cif = _cif(path, record["id"])
             yield record | {"cif": "".join(lines_of(cif)) if cif.is_file() else ""}
 
-    return read_records(with_cifs(), Labeller(path, "CIF folder", wanted))
+    return read_records(with_cifs(), Labeller(path, "CIF folder", options))
 
 
 def _cif(table: Path, name: str) -> Path:

@@ -12,15 +12,16 @@ import numpy as np
 
 from mlipflow import units
 from mlipflow.data.frame import Frame, LeftOut, Source
-from mlipflow.data.readers.labels import ASE_STRESS, VASP_STRESS, Wanted, to_stress
+from mlipflow.data.readers.labels import ASE_STRESS, VASP_STRESS, ReadOptions, to_stress
 from mlipflow.data.text import lines_of
+from mlipflow.targets import POTENTIAL
 
 UNCONVERGED = "SCF not converged"
 MACHINE_LEARNED = "predicted by VASP's force field"
 STEP_END = "FREE ENERGIE OF THE ION-ELECTRON SYSTEM"
 
 
-def read_outcar(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_outcar(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     from ase.io.vasp_parsers import vasp_outcar_parsers as ase
 
     lines = lines_of(path)
@@ -45,7 +46,7 @@ def read_outcar(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
         elif not learned and ("EDIFF was not reached" in text or int(cycles[-1] if cycles else 1) >= int(tags["NELM"])):
             yield LeftOut(str(path), next(indices), UNCONVERGED)
         elif not learned:
-            yield from_results(parser.build(step + ending), source, next(indices), wanted)
+            yield from_results(parser.build(step + ending), source, next(indices), options)
         after_scf = not learned
     if not any("General timing" in line for line in step):
         raise EOFError("VASP had not finished")
@@ -88,7 +89,7 @@ def _theory(tags: Mapping[str, Any], potcars: list[str]) -> dict[str, str]:
     return theory
 
 
-def read_vasprun(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
+def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     try:
         run, cut = _parse_vasprun(path, strict=True), None
     except (ParseError, SyntaxError) as error:
@@ -109,7 +110,7 @@ def read_vasprun(path: Path, wanted: Wanted) -> Iterator[Frame | LeftOut]:
         elif len((step := computed.pop())["electronic_steps"]) >= tags["NELM"]:
             yield LeftOut(str(path), index, UNCONVERGED)
         else:
-            yield _vasprun_frame(step, float(tags.get("PSTRESS", 0)), source, index, wanted)
+            yield _vasprun_frame(step, float(tags.get("PSTRESS", 0)), source, index, options)
     if cut:
         raise cut
 
@@ -121,29 +122,29 @@ def _parse_vasprun(path: Path, strict: bool) -> Any:
         return Vasprun(path, parse_dos=False, parse_eigen=False, parse_potcar_file=False, exception_on_bad_xml=strict)
 
 
-def _vasprun_frame(step: dict[str, Any], pressure: float, source: Source, index: int, wanted: Wanted) -> Frame:
+def _vasprun_frame(step: dict[str, Any], pressure: float, source: Source, index: int, options: ReadOptions) -> Frame:
     crystal = step["structure"]
     frame = Frame(
         np.array(crystal.atomic_numbers), crystal.cart_coords, crystal.lattice.matrix.copy(), np.ones(3, bool)
     )
     energy = step["e_fr_energy"] - pressure * units.STRESS["kbar"] * frame.volume  # vasprun.xml holds the enthalpy
-    return _labelled(frame, {**step, "energy": energy}, VASP_STRESS, source, index, wanted)
+    return _labelled(frame, {**step, "energy": energy}, VASP_STRESS, source, index, options)
 
 
-def from_results(atoms: Any, source: Source, index: int, wanted: Wanted) -> Frame:
+def from_results(atoms: Any, source: Source, index: int, options: ReadOptions) -> Frame:
     """A step that ASE parsed from a DFT code's output."""
     results = atoms.calc.results
     results = {**results, "energy": results.get("free_energy", results["energy"])}
-    return _labelled(Frame.from_atoms(atoms), results, ASE_STRESS, source, index, wanted)
+    return _labelled(Frame.from_atoms(atoms), results, ASE_STRESS, source, index, options)
 
 
 def _labelled(
-    frame: Frame, results: dict[str, Any], stress: tuple[str, str], source: Source, index: int, wanted: Wanted
+    frame: Frame, results: dict[str, Any], stress: tuple[str, str], source: Source, index: int, options: ReadOptions
 ) -> Frame:
     frame.source, frame.index, frame.group = source, index, f"run={source.path}"
-    if wanted.labels == "potential":
+    if options.target is POTENTIAL:
         given = {
-            k: v for k, v in results.items() if getattr(wanted.reading, f"{k}_key", "none") != "none" and v is not None
+            k: v for k, v in results.items() if getattr(options.reading, f"{k}_key", "none") != "none" and v is not None
         }
         frame.energy = given.get("energy")
         frame.forces = np.array(given["forces"], float) if "forces" in given else None

@@ -12,7 +12,7 @@ from ase.io.extxyz import key_val_str_to_dict
 from mlipflow import limits
 from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame
-from mlipflow.data.readers.labels import Labeller, Wanted
+from mlipflow.data.readers.labels import Labeller, ReadOptions
 from mlipflow.data.text import lines_of
 from mlipflow.errors import UserError
 
@@ -21,8 +21,8 @@ _SPECIAL = re.compile(r"(?<!\S)(Lattice|stress|virial)(?=\s*=)")
 _GEOMETRY = ("lattice", "properties", "pbc")
 
 
-def read_xyz(path: Path, wanted: Wanted) -> Iterator[Frame]:
-    labeller, lines = Labeller(path, "extended XYZ", wanted), enumerate(lines_of(path), 1)
+def read_xyz(path: Path, options: ReadOptions) -> Iterator[Frame]:
+    labeller, lines = Labeller(path, "extended XYZ", options), enumerate(lines_of(path), 1)
     for index in count():
         number, line = next(((n, text) for n, text in lines if text.strip()), (0, ""))
         if not number:

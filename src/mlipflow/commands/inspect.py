@@ -1,0 +1,157 @@
+"""`mlipflow inspect`."""
+
+import os
+from collections import Counter
+from dataclasses import asdict, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlipflow import units
+from mlipflow.commands.common import (
+    AnyModel,
+    counted,
+    given_structures,
+    name_of,
+    need_new_file,
+    predictor_of,
+    settings_of,
+)
+from mlipflow.data import theory
+from mlipflow.data.collect import Collection, collect
+from mlipflow.data.dataset import Dataset
+from mlipflow.data.discover import discover
+from mlipflow.data.frame import Frame, LeftOut
+from mlipflow.data.readers import Given, are_paths, read_all
+from mlipflow.data.readers.labels import TARGET_KEYS, WORDS, ReadOptions, tidy
+from mlipflow.data.roles import Role
+from mlipflow.data.writers import XYZ_SUFFIXES, write_extxyz
+from mlipflow.errors import UserError, listing
+from mlipflow.evaluation.label_check import check_given_labels
+from mlipflow.files import replacing
+from mlipflow.study import Computing, Reading, Selection
+from mlipflow.targets import FORMATION_ENERGY, POTENTIAL, Target, not_a_potential
+
+
+def inspect(
+    data: Any, *, foundation: AnyModel = None, write: str | os.PathLike | None = None, **settings: Any
+) -> dict[str, Any]:
+    """What mlipflow understands of data. Returns what `mlipflow inspect --json` prints.
+
+    A study would stop at any of its `findings`.
+
+    Args:
+        data: Files, folders or patterns, or ASE's `Atoms`.
+        foundation: Also check the labels against this potential: a folder, a hub name or an ASE calculator.
+        write: A new extended XYZ file for the usable frames. It is not written if the data seems misread.
+        settings: The command's other flags, such as `energy_key` or `limit`.
+    """
+    reading, selection = settings_of((Reading, Selection), settings)
+    given = given_structures(data)
+    if write:
+        need_new_file(Path(write), XYZ_SUFFIXES)
+    target = _target(given, reading)
+    found = collect(given, ReadOptions(reading, target), selection)
+    findings = [] if reading.mix_settings else theory.conflicts(found.data.sources)
+    if foundation and target.has_forces and len(found.data):
+        findings += _check_labels(found, foundation)
+    if not len(found.data) and not found.isolated:
+        findings.append("No structure is usable.")
+    try:
+        atom_energies = theory.energies_of_isolated(found.isolated)
+    except UserError as error:
+        atom_energies, findings = {}, [*findings, str(error)]
+    if write and not findings:
+        order = {str(item.path): k for k, item in enumerate(discover(given))} if are_paths(given) else {}
+        isolated = (replace(frame, config_type="IsolatedAtom") for frame in found.isolated)
+        frames = sorted(chain(found.data, isolated), key=lambda frame: (order.get(frame.source.path, 0), frame.index))
+        with replacing(Path(write)) as temporary:
+            write_extxyz(temporary, frames, target)
+    findings += [] if reading.skip_bad_frames else map(str, found.faults)
+    return _facts(found, target) | {"atom_energies": atom_energies, "findings": findings}
+
+
+def _target(given: Given, reading: Reading) -> Target:
+    """Going by the first frame."""
+    if reading.target or (are_paths(given) and discover(given)[0].format in ("csv", "id_prop")):
+        return FORMATION_ENERGY
+    frame = next((each for each in read_all(given, ReadOptions(reading)) if isinstance(each, Frame)), None)
+    keys = frame.source.keys.get("found", "").split(", ") if frame is not None else []
+    return FORMATION_ENERGY if any(tidy(key) in TARGET_KEYS for key in keys) else POTENTIAL
+
+
+def _check_labels(found: Collection, foundation: AnyModel) -> list[str]:
+    """The study's own check, on all the data. Wild frames move from the data to what is left out."""
+    model, data = predictor_of(foundation, Computing()), found.data
+    if not model.target.has_forces:
+        raise not_a_potential(name_of(foundation))
+    findings = check_given_labels(data, model.predict(counted(data, len(data))), np.full(len(data), Role.DATA))
+    found.left_out += [data[k].left_out(reason, fault=True) for k, reason in findings.wild.items()]
+    found.data = data.take(np.delete(np.arange(len(data)), list(findings.wild)))
+    return findings.causes
+
+
+def _facts(found: Collection, target: Target) -> dict[str, Any]:
+    data = found.data
+    counts = Counter(data.rows["source"].tolist())
+    files: dict[str, dict[str, Any]] = {}
+    for k, source in enumerate(data.sources):
+        entry = files.setdefault(
+            source.path, {"format": source.format, "structures": 0, "keys": {}, "settings": source.theory}
+        )
+        entry["structures"] += counts[k]
+        entry["keys"] |= source.keys
+    return {
+        "structures": len(data),
+        "atoms": len(data.atoms),
+        "elements": data.elements,
+        "target": target.name,
+        "labels": {label: int(data.has(label).sum()) for label in WORDS},
+        "ranges": _ranges(data),
+        "files": files,
+        "left_out": [asdict(entry) for entry in found.left_out],
+    }
+
+
+def _ranges(data: Dataset) -> dict[str, list[float]]:
+    values = {
+        "atoms": data.natoms,
+        "energy_ev_atom": data.rows["energy"] / data.natoms,
+        "force_ev_a": data.atoms["force"],
+        "stress_gpa": data.rows["stress"] / units.GPA,
+    }
+    return {
+        name: [float(np.nanmin(each)), float(np.nanmax(each))]
+        for name, each in values.items()
+        if np.isfinite(each).any()
+    }
+
+
+def in_words(facts: dict[str, Any]) -> str:
+    titles = {
+        "atoms": "Atoms",
+        "energy_ev_atom": "Energy (eV/atom)",
+        "force_ev_a": "Force (eV/Å)",
+        "stress_gpa": "Stress (GPa)",
+    }
+    lines = [
+        f"{facts['structures']} structures with {facts['atoms']} atoms, for a {facts['target']} model",
+        f"Elements: {' '.join(facts['elements'])}",
+        "Labels: " + ", ".join(f"{label} on {count}" for label, count in facts["labels"].items()),
+        *(f"{titles[name]}: {low:.5g} to {high:.5g}" for name, (low, high) in facts["ranges"].items()),
+    ]
+    if energies := facts["atom_energies"]:
+        lines.append("Isolated atoms (eV): " + listing((f"{symbol} {e:.4f}" for symbol, e in energies.items()), 20))
+    files = (
+        f"{path}: {file['structures']} from {file['format']}; "
+        + ", ".join(f"{label} from {key}" for label, key in file["keys"].items())
+        for path, file in facts["files"].items()
+    )
+    left_out = (LeftOut(**entry) for entry in facts["left_out"])
+    for title, entries in (("Files", list(files)), ("Left out", list(left_out)), ("Findings", facts["findings"])):
+        if entries:
+            lines += [f"{title} ({len(entries)}):", *(f"  {entry}" for entry in entries[:30])]
+            lines += ["  and more; --json lists all"] * (len(entries) > 30)
+    return "\n".join(lines)
