@@ -124,9 +124,8 @@ def test_after_a_damaged_checkpoint_training_starts_again(data, damage, tmp_path
     assert seen[0] < 1
 
 
-@pytest.mark.parametrize(("count", "offsets"), [(60, (0, 0.3, 1)), (20, (0.3, 1))])
+@pytest.mark.parametrize(("count", "offsets"), [(60, (0, 0.3, 1)), (20, (0, 0.001, 1))])
 def test_a_constant_for_each_element_changes_no_error(count, offsets):
-    """With too few structures to settle the references, only a foundation on the data's own scale can help."""
 
     def errors(size):
         constants = -13.6 * size * np.arange(len(SYMBOLS)) ** 2.4

@@ -4,12 +4,11 @@ import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
-from mlipflow.data.offsets import has_spare_structures
 from mlipflow.models.periodic import places
 
 PENALTIES = 10.0 ** np.arange(-16, 1.1, 0.25)
 MOST_NOISE = 0.2  # eV/atom
-MODERATE = 3.0  # eV/atom, the spread of a shift
+SAME_SCALE = 1.0  # eV/atom
 FAR_OFF = 0.5  # eV/atom
 MANY_ELEMENTS = 8
 COMMON = 100.0  # prior variance of a shift shared by all elements, relative to that of their own
@@ -36,13 +35,21 @@ def roughness(references: np.ndarray, atom_energies: dict[str, float]) -> np.nda
     return rough
 
 
+def on_one_scale(data: Dataset, predicted: np.ndarray) -> bool:
+    """Whether a model's references say anything about the labels' own, as they don't for all-electron energies.
+
+    If not, nothing is gained by staying near them. The fit is then by least squares, which no constant added to an
+    element's energies can change.
+    """
+    shifts = ((data.rows["energy"] - predicted) / data.natoms)[data.has("energy")]
+    return not len(shifts) or bool(np.quantile(np.abs(shifts - np.median(shifts)), 0.95) < SAME_SCALE)
+
+
 def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: np.ndarray | None = None) -> np.ndarray:
     """What to add to a model's references so that its `predicted` energies best fit the labels.
 
-    With enough structures to settle the references, it is the least-squares fit to energies per atom, so a constant
-    added to each element's energies changes nothing. With fewer, it is held back: a ridge regression, whose penalty
-    is `caution` times that of the highest marginal likelihood. That assumes that the shift is moderate, so it is
-    not done where the labels are on quite another scale, as all-electron energies are.
+    It is a ridge regression on energies per atom, whose penalty is `caution` times that of the highest marginal
+    likelihood. A caution of 0 gives least squares.
 
     With few elements, what the compositions can't determine stays at 0. With many, it comes from neighbours in the
     periodic table, which also reaches elements that the data lacks, and may follow a multiple of `hint`.
@@ -56,12 +63,8 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: 
     if fractions.any(0).sum() >= MANY_ELEMENTS:
         prior = np.column_stack([np.linalg.cholesky(_prior_covariance()), *([] if hint is None else [HINT * hint])])
     features, targets = fractions @ prior, (data.rows["energy"] - predicted)[labelled] / natoms
-    if not has_spare_structures(fractions):
-        trust = _trust(features, targets, 1.0)
-        if np.std(trust * (targets - np.median(targets))) < MODERATE:
-            return prior @ _ridge(features * trust[:, None], targets * trust, caution)
-    trust = _trust(features, targets, 0.0)
-    return prior @ _ridge(features * trust[:, None], targets * trust, 0.0)
+    trust = _trust(features, targets, min(caution, 1.0))
+    return prior @ _ridge(features * trust[:, None], targets * trust, caution)
 
 
 def _trust(features: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:

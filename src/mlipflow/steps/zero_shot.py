@@ -7,7 +7,7 @@ import numpy as np
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.predictions import Predictions
 from mlipflow.models.folder import about, seen_structures, write_notes
-from mlipflow.models.references import fit_shift, roughness, with_atom_energies
+from mlipflow.models.references import fit_shift, on_one_scale, roughness, with_atom_energies
 from mlipflow.records import Record, Stored, TargetField
 from mlipflow.steps.context import MODEL_LIBRARIES, Context, Device, SplitData, unchanged
 from mlipflow.steps.step import Step
@@ -45,7 +45,8 @@ class ZeroShot(Step[References]):
             choices["atoms"] = prior
         if train.has("energy").any():
             energies = under(prior).energy[sets.indices("train")]
-            choices["fitted"] = prior + fit_shift(train, energies, hint=roughness(own, self.atom_energies))
+            caution = 1.0 if on_one_scale(train, energies) else 0.0
+            choices["fitted"] = prior + fit_shift(train, energies, caution, roughness(own, self.atom_energies))
         for name, references in choices.items():
             saved, learnt = folder / name / "model", notes | {"target": self.target.name}
             family.save_with_references(model, references, saved)

@@ -9,7 +9,7 @@ import torch
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.models.model import Model
-from mlipflow.models.references import fit_shift, roughness, with_atom_energies
+from mlipflow.models.references import fit_shift, on_one_scale, roughness, with_atom_energies
 from mlipflow.models.starts import property_model, start_elements_alike, with_radial_functions, with_random_weights
 from mlipflow.training.batches import Epochs, Examples
 from mlipflow.training.learner import Validator
@@ -40,8 +40,11 @@ class Training:
             start_elements_alike(model.network)
         if self.recipe.references != "foundation":
             model.references = with_atom_energies(model.references, atom_energies)
-        hint = roughness(foundation.references, atom_energies)
-        return self._refitted(model, CAUTION, hint) if self.recipe.references == "fitted" else model
+        if self.recipe.references != "fitted":
+            return model
+        expected = replace(foundation, references=model.references).predict(self.train, derivatives=False).energy
+        caution = CAUTION if on_one_scale(self.train, expected) else 0.0
+        return self._refitted(model, caution, roughness(foundation.references, atom_energies))
 
     def start_property_model(self, architecture: str, dtype: torch.dtype, device: torch.device) -> Model:
         torch.manual_seed(self.seed)
