@@ -15,6 +15,7 @@ from mlipflow import Calculator, demo
 from mlipflow.data.collect import collect
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.readers.labels import ReadOptions
+from mlipflow.data.seen import Seen
 from mlipflow.models.device import set_up_thread
 from mlipflow.models.io import build, load_model, save_model, wrap
 from mlipflow.models.model import Model
@@ -59,7 +60,7 @@ def narrow_model(who: str, device: torch.device, folder: str, path: str, out: st
     torch.manual_seed(0)
     network = wrap(build("TensorNet", foundation.network.stock._init_args | {"units": 32})).to(device)
     case.fit(model := case.start(Model(network, foundation.references), False, {}))
-    save_model(model, Path(out), np.empty(0, np.uint64))
+    save_model(model, Path(out), Seen())
     return {}
 
 

@@ -47,7 +47,7 @@ def open_previous(folder: Path, study: BaseStudy) -> Previous:
     check_folder(model)
     if (folder / "sets").is_dir():
         written = {name: str(folder / "sets" / f"{name}.extxyz") for name in THREE_SETS}
-        sets = EarlierSets(written=written, reading=Reading(), atom_energies=energies)
+        sets = EarlierSets(written=written, reading=Reading(mix_settings=True), atom_energies=energies)
     else:
         sets = _listed_sets(folder, inputs, energies)
     return Previous(case, Stored(path=str(model), digest=model_digest(model)), lineage_of(model, model.name), sets)

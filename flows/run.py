@@ -94,6 +94,7 @@ class Run:
             foundation_lineage=self.inputs.foundation_lineage,
             foundation_checks=next((each.checks for each in prepared.zero_shot.values()), None),
             notes=prepared.notes,
+            cautions=prepared.read.cautions,
             atom_energies=prepared.read.atom_energies,
             inputs=self.inputs.digests | ({study.foundation: foundation.digest} if foundation else {}),
             **prepared.split.model_dump(include={"counts", "level_of_theory", "unseen_elements"}),

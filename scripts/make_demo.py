@@ -28,6 +28,7 @@ from mlipflow import demo, units
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS, SYMBOLS
 from mlipflow.data.frame import Frame
+from mlipflow.data.seen import Seen
 from mlipflow.models.io import build, save_model, wrap
 from mlipflow.models.model import Model
 from mlipflow.models.references import with_atom_energies
@@ -108,7 +109,7 @@ def pretrain(teacher: Any, random: np.random.Generator) -> None:
     model.references = with_atom_energies(model.references, elemental_energies(teacher))
     val = Dataset.from_frames(frames(labelled(teacher, crystals(100, None, 0.15, random))))
     print(Training(train, val, Recipe(lr=5e-3, epochs=40, batch_size=24), seed=0).fit(model).curve[-1])
-    save_model(model, OUT / demo.FOUNDATION.name, np.empty(0, np.uint64))
+    save_model(model, OUT / demo.FOUNDATION.name, Seen())
     for name in ("fingerprints.npy", "mlipflow.json"):  # it plays a foundation from elsewhere
         (OUT / demo.FOUNDATION.name / name).unlink()
 

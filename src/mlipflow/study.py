@@ -44,17 +44,33 @@ def _typed_number(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-class Reading(Settings):
-    """How to understand data files. Units and signs apply to every format but VASP's and Quantum ESPRESSO's output."""
+class Geometry(Settings):
+    """What some formats leave unsaid about their structures."""
 
-    energy_key: str | None = option(None, "Key of the energy, or 'none' to ignore energies.")
-    forces_key: str | None = option(None, "Key of the forces, or 'none'.")
-    stress_key: str | None = option(None, "Key of the stress or the virial, or 'none'.")
+    length_unit: Literal["A", "Bohr"] | None = option(
+        None, "Unit of the files' positions. By default the format's own."
+    )
+    type_map: list[Text] = option([], "The elements of numbered atom types, in order, for MTP's and LAMMPS's files.")
+
+    @field_validator("type_map")
+    @classmethod
+    def _are_elements(cls, given: list[str]) -> list[str]:
+        symbols = " ".join(given).replace(",", " ").split()
+        if set(symbols) - NUMBERS.keys():
+            raise ValueError("not elements' symbols, such as Li F")
+        return symbols
+
+
+class Conventions(Geometry):
+    """Units and signs. They don't apply to a DFT code's own output, nor where a file states its own."""
+
     energy_unit: Literal["eV", "Ha", "Ry", "kcal/mol", "kJ/mol"] = option("eV", "Unit of the files' energies.")
     energy_per_atom: bool = option(False, "The files' energies are per atom.")
-    force_unit: Literal["eV/A", "Ha/Bohr", "Ry/Bohr", "kcal/mol/A"] = option("eV/A", "Unit of the files' forces.")
+    force_unit: Literal["eV/A", "Ha/Bohr", "Ry/Bohr", "Ha/A", "kcal/mol/A", "kJ/mol/A"] = option(
+        "eV/A", "Unit of the files' forces."
+    )
     gradients: bool = option(False, "The files hold energy gradients, the negative of forces.")
-    stress_unit: Literal["eV/A3", "GPa", "kbar", "bar", "eV"] | None = option(
+    stress_unit: Literal["eV/A3", "GPa", "kbar", "bar", "eV", "Ha/Bohr3", "Ry/Bohr3"] | None = option(
         None, "Unit of the files' stress; eV means times the volume. By default the format's own."
     )
     stress_positive: Literal["tension", "compression"] | None = option(
@@ -63,10 +79,20 @@ class Reading(Settings):
     shear_order: Literal["yz,xz,xy", "xy,yz,xz", "xy,xz,yz", "yz,xy,xz", "xz,yz,xy", "xz,xy,yz"] = option(
         "yz,xz,xy", "Order of the last three of six stress components."
     )
+
+
+class Reading(Conventions):
+    """How to understand data files."""
+
+    energy_key: str | None = option(None, "Key of the energy, or 'none' to ignore energies.")
+    forces_key: str | None = option(None, "Key of the forces, or 'none'.")
+    stress_key: str | None = option(None, "Key of the stress or the virial, or 'none'.")
+    part: list[Text] = option([], "Settings for only some frames, such as 'stress_unit=GPa for old.xyz'.")
+    weight_key: str | None = option(None, "Key of each structure's weight in training. By default config_weight.")
     target: str | None = option(None, "Column or key of the formation energy, in eV/atom.")
     group_key: str | None = option(None, "Key whose equal values mark structures that a split must keep together.")
-    mix_settings: bool = option(False, "Accept runs that differ in functional, POTCARs, U, dispersion or cutoff.")
-    skip_bad_frames: bool = option(False, "Leave out and list frames with overlaps, NaNs or wild labels.")
+    mix_settings: bool = option(False, "Accept data that differs in its level of theory, charge or spin.")
+    skip_bad_frames: bool = option(False, "Leave out and list unreadable files, and frames with faults.")
 
 
 class Selection(Settings):

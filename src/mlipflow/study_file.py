@@ -1,12 +1,14 @@
 """Study files: reading them, wording their faults, and writing the one that repeats a run."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from mlipflow import limits
 from mlipflow.data.roles import Role
 from mlipflow.errors import UserError
 from mlipflow.study import BaseStudy, EformStudy, Settings, Study
@@ -20,7 +22,14 @@ PATHS_OR_NAMES = ("foundation", "site")
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if path.stat().st_size > limits.BYTES_PER_STUDY_FILE:
+            raise UserError(f"{path} has over {limits.BYTES_PER_STUDY_FILE:,} bytes, the limit. Data goes to --data.")
+        text = path.read_text(encoding="utf-8-sig")
+        if re.search(r"(\.\s*[\w\"'-]+\s*){50}", text):  # tomllib's time and memory grow with the square of this
+            raise RecursionError
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply. Give it plain keys, with values or lists.") from error
     except OSError as error:
         raise UserError(f"Can't read {path}: {error.strerror}. Check the path.") from error
     except UnicodeError as error:

@@ -2,135 +2,28 @@
 
 import bz2
 import gzip
-import json
 import lzma
 import pickle
 
 import ase.db
 import ase.io
+import ase.io.jsonio
 import dft_outputs
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from ase import Atoms, units
-from ase.constraints import FixAtoms
-from helpers import alloys, read
+from ase import units
+from data_files import FORMATS, STEPS, assert_holds, deepmd, written, xyz
+from helpers import read
 from hypothesis import given
 from hypothesis import strategies as st
-from pymatgen.io.ase import AseAtomsAdaptor
 
 from mlipflow import limits
 from mlipflow.data import theory
 from mlipflow.data.collect import refuse_faults
+from mlipflow.data.contradictions import conflicts
 from mlipflow.data.writers import write_extxyz
 from mlipflow.errors import UserError
 from mlipflow.study import Reading
-
-STEPS = alloys()
-for step in STEPS:  # sorted by element, as VASP has them
-    order = np.argsort(step.numbers, kind="stable")
-    step.numbers, step.positions = step.numbers[order], step.positions[order]
-    step.calc.atoms, step.calc.results["forces"] = step.copy(), step.calc.results["forces"][order]
-
-
-def xyz(path, energy="energy", forces="forces", stress="stress", convert=lambda a: a.get_stress(voigt=False), extra=""):
-    text = ""
-    for atoms in STEPS:
-        cell, tensor = (" ".join(map(str, np.ravel(x).tolist())) for x in (atoms.cell.array, convert(atoms)))
-        text += f'{len(atoms)}\nLattice="{cell}" Properties=species:S:1:pos:R:3:{forces}:R:3 '
-        text += f'{energy}={float(atoms.get_potential_energy())} {stress}="{tensor}" {extra}\n'
-        for atom, force in zip(atoms, atoms.get_forces(), strict=True):
-            text += f"{atom.symbol} {' '.join(f'{x:.10f}' for x in (*atom.position, *force))}\n"
-    return written(path, text)
-
-
-def written(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
-
-
-def virial(atoms):
-    return -atoms.get_stress(voigt=False) * atoms.get_volume()
-
-
-def records():
-    return [
-        {
-            "matpes_id": f"m-{k}",
-            "structure": json.loads(
-                AseAtomsAdaptor.get_structure(Atoms(a.numbers, a.positions, cell=a.cell, pbc=True)).to_json()
-            ),
-            "energy": a.get_potential_energy(),
-            "forces": a.get_forces().tolist(),
-            "stress": (-a.get_stress() / (0.1 * units.GPa)).tolist(),
-        }
-        for k, a in enumerate(STEPS)
-    ]
-
-
-def parquet(path):
-    pq.write_table(pa.Table.from_pylist([r | {"structure": json.dumps(r["structure"])} for r in records()]), path)
-    return path
-
-
-def by_ase(path):
-    fixed = [atoms.copy() for atoms in STEPS]
-    for atoms, labelled in zip(fixed, STEPS, strict=True):
-        atoms.calc, atoms.constraints = labelled.calc, [] if path.suffix == ".extxyz" else [FixAtoms([0])]
-    ase.io.write(path, fixed)
-    return path
-
-
-def deepmd(path):
-    written(path / "type.raw", "0\n0\n1\n1\n")
-    written(path / "type_map.raw", "Cu\nAu\n")
-    (path / "set.000").mkdir()
-    arrays = {"box": lambda a: a.cell.array, "coord": Atoms.get_positions, "force": Atoms.get_forces, "virial": virial}
-    for name, getter in (arrays | {"energy": Atoms.get_potential_energy}).items():
-        np.save(path / "set.000" / name, [np.ravel(getter(atoms)) for atoms in STEPS])
-    return path
-
-
-def espresso(path):
-    for k, atoms in enumerate(STEPS):
-        written(path / f"step-{5 * k}" / "pw.out", dft_outputs.espresso(atoms))
-    written(path / "slurm-1.out", "not data")
-    return path
-
-
-FORMATS = {
-    "ase.extxyz": by_ase,
-    "mace.xyz": lambda p: xyz(p, "REF_energy", "REF_forces", "REF_stress", Atoms.get_stress),
-    "mace-virial.xyz": lambda p: xyz(p, "REF_energy", "REF_forces", "REF_virials", virial),
-    "gap.xyz": lambda p: xyz(p, "dft_energy", "dft_force", "dft_virial", virial),
-    "nep.xyz": lambda p: written(
-        p, xyz(p, "Energy", "force", "Virial", virial).read_text().replace("Lattice", "lattice")
-    ),
-    "voigt.xyz": lambda p: xyz(p, convert=Atoms.get_stress),
-    "smeared.xyz": lambda p: xyz(p, "free_energy", extra="energy=1.0"),
-    "a.traj": by_ase,
-    "a.db": by_ase,
-    "a.jsonl": lambda p: written(p, "".join(json.dumps(record) + "\n" for record in records())),
-    "a.json": lambda p: written(p, json.dumps(records(), indent=1)),
-    "a.parquet": parquet,
-    "deepmd": deepmd,
-    "espresso": espresso,
-    "OUTCAR": lambda p: written(p, dft_outputs.outcar(STEPS)),
-    "vasprun.xml": lambda p: written(p, dft_outputs.vasprun(STEPS, pressure=50)),
-}
-
-
-def assert_holds(data, steps=STEPS):
-    assert len(data) == len(steps)
-    for frame, atoms in zip(data, steps, strict=True):
-        assert frame.numbers.tolist() == atoms.numbers.tolist() and frame.pbc.all()
-        assert frame.cell == pytest.approx(atoms.cell.array, abs=1e-6)
-        assert frame.positions == pytest.approx(atoms.positions, abs=1e-6)
-        assert frame.energy == pytest.approx(atoms.get_potential_energy(), abs=1e-6)
-        assert frame.forces == pytest.approx(atoms.get_forces(), abs=1e-6)
-        assert frame.stress == pytest.approx(atoms.get_stress(voigt=False), abs=1e-7)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -213,6 +106,9 @@ def test_an_unconverged_espresso_run_is_left_out(tmp_path):
     [
         (" METAGGA = R2SCAN", "functional"),
         ("   LHFCALC = T\n   AEXX = 0.25", "functional"),
+        (" METAGGA = SCAN     LMAXTAU =  6\n   METAGGA=      F    non-selfconsistent MetaGGA calc.", "functional"),
+        ("   LSORBIT = T", "spin-orbit"),
+        ("   NELECT = 43.0\n   ZVAL   =  11.00 11.00", "charge"),
         ("   ENCUT = 400.0", "cutoff"),
         ("   IVDW = 12", "dispersion"),
         (
@@ -224,13 +120,15 @@ def test_an_unconverged_espresso_run_is_left_out(tmp_path):
 def test_runs_with_other_settings_are_noticed(extra, setting, tmp_path):
     written(tmp_path / "a/vasprun.xml", dft_outputs.vasprun(STEPS[:1]))
     written(tmp_path / "b/OUTCAR", dft_outputs.outcar(STEPS[1:2]))
-    assert not theory.conflicts(read(tmp_path).data.sources)
+    assert not conflicts(read(tmp_path).data)
     written(tmp_path / "c/OUTCAR", dft_outputs.outcar(STEPS[2:], extra=extra))
-    (conflict,) = theory.conflicts(read(tmp_path).data.sources)
+    (conflict,) = conflicts(read(tmp_path).data)
     assert setting in conflict and "--mix-settings" in conflict
 
 
-@pytest.mark.parametrize("name", ["mace.xyz", "a.jsonl", "a.json", "OUTCAR", "vasprun.xml"])
+@pytest.mark.parametrize(
+    "name", ["mace.xyz", "a.jsonl", "a.json", "OUTCAR", "vasprun.xml", "ML_ABN", "aims.out", "a.castep"]
+)
 @pytest.mark.parametrize("packed", [False, True])
 @given(share=st.floats(0.02, 0.97))
 def test_a_truncated_file_is_never_silently_shortened(name, packed, share, tmp_path_factory):
@@ -239,8 +137,9 @@ def test_a_truncated_file_is_never_silently_shortened(name, packed, share, tmp_p
     content = content[: int(share * len(content))]
     path = path.with_name(name + ".gz" * packed)
     path.write_bytes(content)
-    if packed or not content.rstrip().endswith(b"}") or name == "a.json":
-        with pytest.raises(UserError, match=r"cut short|holds no structures|Can't read"):
+    between_frames = name == "mace.xyz" and content.count(b"\n") % 6 == 0 and content.endswith(b"\n")
+    if packed or not (between_frames or (name == "a.jsonl" and content.rstrip().endswith(b"}"))):
+        with pytest.raises(UserError, match=r"cut short|holds no structures|Can't read|Can't tell"):
             refuse_faults(read(path), [], Reading())
 
 
@@ -252,9 +151,10 @@ def test_the_whole_steps_of_a_killed_run_can_be_kept(tmp_path):
 
 def test_isolated_atoms_duplicates_and_faults_are_set_apart(tmp_path):
     frames = list(read(xyz(tmp_path / "a.xyz")).data)
-    frames[1].forces[0, 0] = np.nan
+    frames[1].forces[0, 0] = 12345.0
     frames[2].positions[1] = frames[2].positions[0] + 0.05
     write_extxyz(tmp_path / "b.xyz", [*frames, frames[0]])
+    written(tmp_path / "b.xyz", (tmp_path / "b.xyz").read_text().replace("12345.0000000000", "nan"))
     with (tmp_path / "b.xyz").open("a") as file:
         file.write(
             '1\nenergy=-0.25 Lattice="20 0 0 0 20 0 0 0 20"\nCu 0 0 0\n'

@@ -39,7 +39,7 @@ def test_plain_and_spreadsheet_tables(tmp_path):
 
 def test_the_target_can_be_named_and_is_not_guessed(tmp_path):
     path = table(tmp_path / "a.csv", ROWS, ("id", "cif", "dH"))
-    with pytest.raises(UserError, match=r"Name one of id, cif, dH with --target"):
+    with pytest.raises(UserError, match=r"Name one of id, dH with --target"):
         read(path, learnt=FORMATION_ENERGY)
     assert_holds(path, target="dH")
 

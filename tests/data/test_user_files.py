@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from helpers import SHARED, needs_shared, read
 
-from mlipflow.data import theory
+import mlipflow
+from mlipflow.data.contradictions import conflicts
+from mlipflow.data.split import split
+from mlipflow.units import GPA
 
 pytestmark = needs_shared
 FILES = SHARED / "data/user-files"
@@ -30,7 +33,7 @@ def test_counts_and_values(name, structures, isolated, left_out, energy, stress_
     assert (len(found.data), len(found.isolated), len(found.left_out)) == (structures, isolated, left_out)
     assert found.data[0].energy == pytest.approx(energy, abs=1e-5)
     assert found.data[0].stress[0, 0] == pytest.approx(stress_xx, rel=1e-3)
-    assert found.data.has("forces").all() and not theory.conflicts(found.data.sources)
+    assert found.data.has("forces").all() and not conflicts(found.data)
 
 
 def test_one_run_has_the_same_labels_in_both_outputs():
@@ -53,3 +56,33 @@ def test_deepmd_arrays():
 def test_real_matpes_records():
     data = read(SHARED / "data/matpes-elements/r2scan.jsonl.gz").data
     assert len(data) == 89 and data[0].stress[2, 2] == pytest.approx(-0.30749292 / 1602.1766)
+
+
+STOPPED = {"scan-as-pbe": "SCAN", "qe-mixed": "PBESOL", "charged": "NELECT is 9", "same-structure": "two answers"}
+ENERGIES = {
+    "non-scf": [-10.8],
+    "isif1": [-10.8],
+    "units-in-header": [-13.6057, -5],
+    "qe-hubbard": [-307.489],
+    "qe-no-units": [-307.489],
+    "folder-with-bands": [-307.489],
+    "folder-with-no-forces": [-10.8],
+    "vasprun-ldau": [-15],
+    "nwrite0": [-10.8, -10.78],
+    "outcar-name": [-10.8],
+}
+
+
+@needs_shared
+def test_the_known_faults_give_their_right_answers():
+    faults = SHARED / "faults"
+    for name, words in STOPPED.items():
+        assert words in mlipflow.inspect(faults / name)["findings"][0]
+    for name, energies in ENERGIES.items():
+        assert read(faults / name, mix_settings=True).data.rows["energy"] == pytest.approx(energies, abs=1e-3)
+    for path in (faults / "json").iterdir():
+        frame = read(path).data[0]
+        assert frame.energy == -16.4 and frame.stress[0, 0] == pytest.approx(0.01 if "ase" in path.name else -2 * GPA)
+    for name in ("supercell", "reordered-next-step"):
+        data = read(faults / f"{name}.extxyz.gz").data
+        assert len(set(zip(data.texts["name"], split(data, (0.1, 0.2), 42).subset, strict=True))) == len(data) / 2

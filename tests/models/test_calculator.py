@@ -21,6 +21,7 @@ from matgl.ext.ase import PESCalculator
 
 from mlipflow import Calculator, demo
 from mlipflow.data.neighbours import find_edges
+from mlipflow.data.seen import Seen
 from mlipflow.models.io import load_model, save_model
 from mlipflow.models.moving import MovingNeighbours
 
@@ -114,7 +115,7 @@ def test_the_users_precision_settings_neither_get_in_nor_are_lost():
 def test_elements_outside_the_training_data_are_pointed_out(tmp_path):
     model = load_model(demo.FOUNDATION)
     model.about = {"elements": ["Li", "O"]}
-    save_model(model, tmp_path, np.empty(0, np.uint64))
+    save_model(model, tmp_path, Seen())
     with pytest.warns(UserWarning, match="no structure with F.*another scale"):
         Calculator(tmp_path).get_potential_energy(bulk("LiF", "rocksalt", a=4.1))
 
@@ -143,6 +144,6 @@ def test_the_md_example_halts_on_a_collapse(tmp_path, monkeypatch):
 def test_a_saved_model_goes_through_matgls_lammps_export(tmp_path):
     from matgl.ext.lammps import export_lammps_model
 
-    save_model(model := load_model(demo.FOUNDATION), tmp_path, np.empty(0, np.uint64))
+    save_model(model := load_model(demo.FOUNDATION), tmp_path, Seen())
     export_lammps_model(matgl.load_model(tmp_path), tmp_path / "lammps.pt")
     assert torch.jit.load(tmp_path / "lammps.pt").r_max == model.network.cutoff

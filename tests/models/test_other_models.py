@@ -14,6 +14,7 @@ from matgl.apps.pes import Potential
 from pymatgen.io.ase import AseAtomsAdaptor
 
 from mlipflow import demo
+from mlipflow.data.seen import Seen
 from mlipflow.errors import UserError
 from mlipflow.families import family_of
 from mlipflow.models.device import Hardware
@@ -24,7 +25,7 @@ from mlipflow.models.stock import StockNetwork
 from mlipflow.training.recipes import Recipe
 from mlipflow.training.training import Training
 
-NOTHING = np.empty(0, np.uint64)
+NOTHING = Seen()
 POTENTIALS = {
     "M3GNet": {"is_intensive": False, "units": 8, "dim_node_embedding": 8, "dim_edge_embedding": 8, "nblocks": 1},
     "CHGNet": {"cutoff": 4.0, "num_blocks": 2, "dim_atom_embedding": 8, "dim_bond_embedding": 8},
@@ -176,7 +177,7 @@ def test_a_damaged_folder_gets_a_message(tmp_path):
 @pytest.mark.parametrize("saved_by", ["mlipflow", "MatGL"])
 def test_a_folder_with_a_few_bytes_zeroed_is_refused(name, saved_by, tmp_path):
     if saved_by == "mlipflow" or name.startswith(("fingerprints", "mlipflow")):
-        save_model(load_model(demo.FOUNDATION), tmp_path, np.arange(1, 100, dtype=np.uint64))
+        save_model(load_model(demo.FOUNDATION), tmp_path, Seen(np.arange(1, 100, dtype=np.uint64)))
     else:
         shutil.copytree(demo.FOUNDATION, tmp_path, dirs_exist_ok=True)
     content = bytearray((tmp_path / name).read_bytes())

@@ -18,6 +18,7 @@ from scipy.spatial.transform import Rotation
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mlipflow import demo, units
+from mlipflow.data.seen import Seen
 from mlipflow.errors import UserError
 from mlipflow.kernels.replay import Acceleration
 from mlipflow.models.io import build, load_model, save_model, wrap
@@ -73,7 +74,7 @@ def test_float32_agrees_with_stock_before_and_after_training(folder, tmp_path):
     case = Training(data, None, Recipe(lr=1e-3, epochs=4, batch_size=6, radial_functions=10), seed=0)
     trained = case.start(load_model(folder), False, {})
     case.fit(trained)
-    save_model(trained, tmp_path, np.empty(0, np.uint64))
+    save_model(trained, tmp_path, Seen())
     assert_agrees(tmp_path)
 
 

@@ -21,6 +21,7 @@ from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import Frame
 from mlipflow.data.roles import THREE_SETS, Role, Subset
 from mlipflow.data.rounds import with_earlier
+from mlipflow.data.seen import Seen
 from mlipflow.data.sets import Pool
 from mlipflow.errors import UserError
 from mlipflow.files import as_hashed
@@ -59,7 +60,7 @@ def test_other_chemistry_changes_nothing_that_a_model_learns_from(cache, tmp_pat
     elements = sorted({symbol for atoms in own for symbol in atoms.symbols})
     ase.io.write(tmp_path / "own.extxyz", own + [Atoms(symbol, info={"energy": -2.0}) for symbol in elements])
     ase.io.write(tmp_path / "other.extxyz", [*other, *own[:5], Atoms("Li", info={"energy": -9.0})])
-    seen = fingerprints(read(tmp_path / "other.extxyz").data)[:4]
+    seen = Seen.of(read(tmp_path / "other.extxyz").data.take(np.arange(4)))
     save_model(load_model(demo.FOUNDATION), tmp_path / "foundation", seen)
 
     def trainings(**more):
@@ -94,7 +95,7 @@ def write_matpes(path, structures, functional):
 @pytest.mark.parametrize("edited", ["data.extxyz", "foundation/fingerprints.npy"])
 def test_an_input_that_changes_after_it_was_hashed_is_not_cached_under_the_old_hash(cache, tmp_path, edited):
     ase.io.write(tmp_path / "data.extxyz", ase.io.read(demo.DATA, ":30"))
-    save_model(load_model(demo.FOUNDATION), tmp_path / "foundation", np.empty(0, np.uint64))
+    save_model(load_model(demo.FOUNDATION), tmp_path / "foundation", Seen())
     original, settings = (
         (tmp_path / edited).read_bytes(),
         {"data": tmp_path / "data.extxyz", "foundation": tmp_path / "foundation"},
@@ -117,7 +118,7 @@ def assigned(frames, earlier=None):
     pool = Pool(data, np.full(len(data), Role.DATA), np.full(len(data), Subset.UNASSIGNED))
     if earlier:
         pool, _ = with_earlier(pool, {subset: earlier.take(name) for name, subset in THREE_SETS.items()})
-    return Assignment(pool, np.empty(0, np.uint64), []).sets((0.1, 0.2), 42, "grouped")
+    return Assignment(pool, Seen(), []).sets((0.1, 0.2), 42, "grouped")
 
 
 def prints(sets, name):

@@ -15,7 +15,7 @@ from mlipflow.study import Study
 from mlipflow.training import loop
 from mlipflow.training.batches import Examples
 from mlipflow.training.learner import Learner, Validator
-from mlipflow.training.objective import learning_rate
+from mlipflow.training.objective import learning_rate, loss_and_errors
 from mlipflow.training.training import Training
 
 REFERENCE = recipe_for(Study(recipe="reference"), "fine-tuned")
@@ -222,3 +222,20 @@ def test_with_one_stoichiometry_the_undetermined_part_stays_at_its_prior():
     shift = fit_shift(data, np.zeros(5))
     assert data.composition @ shift == pytest.approx(-30, abs=1e-4)
     assert shift[NUMBERS["Li"]] == pytest.approx(2 * shift[NUMBERS["O"]]) and np.count_nonzero(shift.round(9)) == 2
+
+
+def test_a_structures_weight_scales_its_share_of_the_loss():
+    frames, model = list(demo_data(3)), load_model(demo.FOUNDATION)
+
+    def loss(*weighted):
+        examples = Examples(
+            Dataset.from_frames(replace(frames[k], weight=w) for k, w in weighted), model, weighted=True
+        )
+        batches = examples.micro_batches(np.arange(3))
+        return sum(
+            loss_and_errors(model.network, each, replace(DEFAULT, energy_weight=1), True)[0].item() for each in batches
+        )
+
+    alone = [loss(*((k, float(k == chosen)) for k in range(3))) for chosen in range(3)]
+    assert loss((0, 1), (1, 3), (2, 0)) == pytest.approx(0.25 * alone[0] + 0.75 * alone[1], rel=1e-5)
+    assert alone[0] != pytest.approx(alone[1], rel=0.01)

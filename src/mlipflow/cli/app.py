@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter, validators
 
 from mlipflow.errors import UserError
-from mlipflow.study import Computing, EformStudy, Reading, Selection, Study
+from mlipflow.study import Computing, EformStudy, Geometry, Reading, Selection, Study
 
 app = App(
     name="mlipflow",
@@ -128,7 +128,14 @@ def evaluate(
 
 
 @app.command(sort_key=6)
-def predict(model: str, /, *structures: str, out: Path, computing: Annotated[Computing | None, FLAGS] = None) -> None:
+def predict(
+    model: str,
+    /,
+    *structures: str,
+    out: Path,
+    geometry: Annotated[Geometry | None, FLAGS] = None,
+    computing: Annotated[Computing | None, FLAGS] = None,
+) -> None:
     """Predict for any number of structures.
 
     Args:
@@ -138,7 +145,7 @@ def predict(model: str, /, *structures: str, out: Path, computing: Annotated[Com
     """
     from mlipflow.commands import predict as command
 
-    command.predict(model, structures, out=out, **_given(computing))
+    command.predict(model, structures, out=out, **_given(geometry), **_given(computing))
     print(f"Wrote {out}")
 
 

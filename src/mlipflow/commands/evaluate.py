@@ -16,8 +16,8 @@ from mlipflow.commands.common import (
 )
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS
-from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.readers.labels import ReadOptions
+from mlipflow.data.seen import Seen
 from mlipflow.errors import UserError
 from mlipflow.evaluation.comparisons import compare
 from mlipflow.evaluation.conventions import wrong_conventions
@@ -66,15 +66,17 @@ def evaluate(
         raise UserError("The physical checks need a potential, and a temperature of up to 10,000 K.")
 
     from mlipflow.data.collect import collect, refuse_faults, summary  # these bring torch, through vesin
+    from mlipflow.data.contradictions import conflicts
     from mlipflow.data.split import independent_groups
     from mlipflow.evaluation.physics import physical_checks
 
     found = collect(given, ReadOptions(reading, target), selection)
     refuse_faults(found, given, reading)
-    if found.left_out:
-        warn(f"Left out: {summary(found.left_out)}.")
-    remembered = np.concatenate([np.empty(0, np.uint64), *(seen_structures(folder) for folder in folders if folder)])
-    seen = np.isin(fingerprints(found.data), remembered)
+    for caution in ([f"Left out: {summary(found.left_out)}."] if found.left_out else []) + found.cautions:
+        warn(caution)
+    for clash in () if reading.mix_settings else conflicts(found.data):
+        warn(clash)
+    seen = sum((seen_structures(folder) for folder in folders if folder), Seen()).among(found.data)
     scored = _scored(found.data, seen, include_seen, predictors)
     groups, results, sums = independent_groups(scored), list[dict[str, Any]](), []
     for predictor in predictors:
@@ -94,7 +96,8 @@ def evaluate(
             "model": name_of(other),
             "comparison": {key: compare([sums[0][key]], [theirs[key]]) for key in theirs},
         }
-    return results[0] | {"target": target.name, "n_seen": int(seen.sum()), "against": results[1:]}
+    counts = {"n_seen": int(seen.sum()), "n_model_labelled": int(scored.model_labelled.sum())}
+    return results[0] | {"target": target.name, **counts, "cautions": found.cautions, "against": results[1:]}
 
 
 def _scored(data: Dataset, seen: np.ndarray, include_seen: bool, predictors: list[Predictor]) -> Dataset:
@@ -136,6 +139,8 @@ def in_words(found: dict[str, Any], model: str) -> str:
         f"Mean absolute errors on {count} structures in {groups} independent groups [95% intervals]:",
         *errors(found),
     ]
+    if found["n_model_labelled"]:
+        lines.append(f"{found['n_model_labelled']} of them are model-labelled, so these are not errors against DFT.")
     for other in found["against"]:
         lines += [f"{other['model']}:", *errors(other)]
         lines.append(f"{model} against {other['model']}: {differences(other['comparison'], metrics)}.")

@@ -6,19 +6,23 @@ from mlipflow.data.families import families
 from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.frame import LeftOut
 from mlipflow.data.roles import FIRST_SUBSET, OWN, Role, Subset
+from mlipflow.data.seen import Seen
 from mlipflow.data.sets import Pool, Sets
 from mlipflow.data.split import independent_groups, relatives, split
+from mlipflow.data.twins import Likeness
 from mlipflow.errors import UserError
 
 TRAIN, VAL, TEST, GAP, LEFT_OUT, UNASSIGNED = Subset
 
 
 class Assignment:
-    """`remembered` holds the fingerprints of what the foundation was trained on; `faulty` frames are left out."""
+    """`remembered` is what the foundation was trained on; `faulty` frames are left out."""
 
-    def __init__(self, pool: Pool, remembered: np.ndarray, faulty: list[int]) -> None:
+    def __init__(self, pool: Pool, remembered: Seen, faulty: list[int]) -> None:
         self.pool, self.prints = pool, fingerprints(pool.data)
-        self.seen, self.own = np.isin(self.prints, remembered), pool.has_role(*OWN)
+        self.seen, self.own = remembered.among(pool.data), pool.has_role(*OWN)
+        self.places = np.flatnonzero(self.own)
+        self.likeness = Likeness.of(pool.data if self.own.all() else pool.data.take(self.places))  # of those frames
         self.subset = np.array([FIRST_SUBSET[role] for role in Role])[pool.role]
         self.subset[faulty] = LEFT_OUT
         self.groups = np.full(len(pool.data), -1)
@@ -31,6 +35,8 @@ class Assignment:
             self._keep_earlier_sets(method)
         else:
             self._split(fractions, seed, method)
+        if method != "random":
+            self._audit()
         self._settle_other_chemistry_and_replay()
         ungrouped = (self.groups < 0) & (self.subset != LEFT_OUT)
         for chosen in (self.own, self.pool.has_role(Role.OTHER_DATA)):
@@ -43,6 +49,16 @@ class Assignment:
 
     def _twins(self, of: np.ndarray) -> np.ndarray:
         return np.isin(self.prints, self.prints[of])
+
+    def _likeness(self, frames: np.ndarray) -> Likeness:
+        return self.likeness.take(np.searchsorted(self.places, frames))
+
+    def _with_twins_in(self, frames: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """For frames that are not the study's own."""
+        found, data = np.zeros_like(frames), self.pool.data
+        if frames.any() and among.any():
+            found[frames] = Seen.of(data.take(np.flatnonzero(among))).among(data.take(np.flatnonzero(frames)))
+        return found
 
     def _unuse(self, frames: np.ndarray, note: str) -> None:
         if frames.any():
@@ -65,12 +81,12 @@ class Assignment:
         if not len(free := np.flatnonzero(self._own(UNASSIGNED))):
             raise UserError("Every structure of --data is in the given test or validation set. Give separate data.")
         val, test = (0 if self._own(kept).any() else each for kept, each in zip((VAL, TEST), fractions, strict=True))
-        result = split(self.pool.data.take(free), (val, test), seed, self.seen[free], method)
+        result = split((likeness := self._likeness(free)).data, (val, test), seed, self.seen[free], method, likeness)
         self.subset[free], self.groups[free] = result.subset, result.groups
         self.notes += result.notes
         if not test:
             both = np.flatnonzero(self._own(TRAIN, TEST))
-            family, tested = families(self.pool.data.take(both)), self.subset[both] == TEST
+            family, tested = families(self.pool.data.take(both), np.empty((2, 0), int)), self.subset[both] == TEST
             related = np.isin(family[tested], family[~tested]).sum()
             self.notes.append(
                 f"The test set is your own; {related} of its {tested.sum()} structures share a parent or run with "
@@ -86,7 +102,7 @@ class Assignment:
         members = np.flatnonzero(usable)
         related = np.zeros_like(usable)
         related[members], self.groups[members] = relatives(
-            self.pool.data.take(members), self._own(VAL, TEST)[members], method
+            self._likeness(members), self._own(VAL, TEST)[members], method
         )
         related |= self._twins(self._own(VAL, TEST))
         self.notes.append("The validation and test sets are those of the previous round.")
@@ -99,14 +115,42 @@ class Assignment:
             if not self._own(kept).any():
                 raise UserError(f"No usable structure is left for the {name} set. Give other data, or drop --previous.")
 
+    def _audit(self) -> None:
+        """Leave no twins in two sets. A held-out frame gives way, unless the user or an earlier round chose it."""
+        chosen = (self.pool.has_role(Role.VAL_DATA, Role.TEST_DATA) | np.isin(self.pool.earlier, (VAL, TEST)))[
+            self.places
+        ]
+        subset = self.subset[self.places]
+        before, had = subset.copy(), (subset == TRAIN).sum()
+        for held_out, others in ((TEST, (TRAIN, VAL)), (VAL, (TRAIN,))):
+            while True:  # only the nearest few are compared, and others may lie behind them
+                sides = np.flatnonzero(subset == held_out), np.flatnonzero(np.isin(subset, others))
+                there, back = self.likeness.pairs(*sides), self.likeness.pairs(*reversed(sides))
+                held, other = np.hstack([there.links(there.are_twins), back.links(back.are_twins)[::-1]])
+                if not len(held):
+                    break
+                subset[np.where(chosen[held], other, held)] = GAP
+        self.subset[self.places] = subset
+        if (subset == TRAIN).sum() < had / 2 or not all((subset == each).any() for each in (VAL, TEST)):
+            raise UserError(
+                "The held-out structures are near-twins of those for training, as when they come from one MD run, so "
+                "their errors would be too low. Give all the frames to --data without --val-data and --test-data, add "
+                "unrelated structures, or pass --split random and accept that."
+            )
+        count = (subset != before).sum()
+        self.notes.append(
+            "No validation or test structure has a near-twin in training"
+            + (f", now that {count} structures with one in another set are left out." if count else ".")
+        )
+
     def _settle_other_chemistry_and_replay(self) -> None:
         """Other chemistry gives way to the study's own data, which it must not change."""
         other = self.pool.has_role(Role.OTHER_DATA) & (self.subset == TEST)
         self._unuse(other & self.seen, "structures of --other-data are not used: the foundation was trained on them.")
-        twins = other & ~self.seen & self._twins(self._own(TRAIN, VAL, GAP))
+        twins = self._with_twins_in(other & ~self.seen, self._own(TRAIN, VAL, GAP))
         self._unuse(twins, "structures of --other-data are not used: they are in the study's own data too.")
         scored = np.isin(self.subset, (VAL, TEST))
-        if (twins := self.pool.has_role(Role.REPLAY_DATA) & self._twins(scored)).any():
+        if (twins := self._with_twins_in(self.pool.has_role(Role.REPLAY_DATA), scored)).any():
             self.notes.append(f"{twins.sum()} replay structures are not used, since they are validated or tested on.")
             self.subset[twins] = LEFT_OUT
             self.left_out += [

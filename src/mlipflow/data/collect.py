@@ -1,19 +1,24 @@
 """From files to one clean data set, with an account of all that was left out."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from mlipflow import limits
+from mlipflow.data.contradictions import conflicts, two_answers
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.elements import NUMBERS
+from mlipflow.data.families import equal
 from mlipflow.data.frame import Frame, LeftOut
 from mlipflow.data.neighbours import find_edges
+from mlipflow.data.own_keys import unpack
+from mlipflow.data.placeholders import drop_placeholders
 from mlipflow.data.readers import Given, name_of, read_all
-from mlipflow.data.readers.labels import WORDS, ReadOptions
+from mlipflow.data.readers.keys import WORDS
+from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.data.sampling import sample
 from mlipflow.errors import UserError, listing
 from mlipflow.study import Reading, Selection
@@ -22,6 +27,7 @@ from mlipflow.targets import FORMATION_ENERGY, POTENTIAL
 OVERLAP = 0.3  # Å
 ISOLATED = 8.0  # Å to its own images, for a lone atom that isn't marked as isolated
 LARGEST_FORMATION_ENERGY = 15.0  # eV/atom
+MOST_ZERO_ENERGIES = 3  # a few may be the zero of a scale, and are left to the label check
 
 
 @dataclass
@@ -29,47 +35,101 @@ class Collection:
     data: Dataset = field(default_factory=lambda: Dataset.from_frames([]))
     isolated: list[Frame] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # on what is used
 
     @property
     def faults(self) -> list[LeftOut]:
         return [entry for entry in self.left_out if entry.fault]
 
+    def leave_out(self, reasons: dict[int, str], fault: bool) -> None:
+        if reasons:
+            self.left_out += [self.data[k].left_out(reason, fault) for k, reason in reasons.items()]
+            self.data = self.data.take(np.delete(np.arange(len(self.data)), list(reasons)))
+
 
 def collect(names: Given, options: ReadOptions, selection: Selection | None = None) -> Collection:
     """Read, select and check. Faults are recorded, not raised: see `refuse_faults`."""
-    selection, found = selection or Selection(), Collection()
+    selection, found, placeholders = selection or Selection(), Collection(), defaultdict[str, Counter[str]](Counter)
+
+    def cleaned(frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            if fault := _fault(frame, options):
+                found.left_out.append(frame.left_out(fault, fault=True))
+                continue
+            for what in drop_placeholders(frame):
+                placeholders[what][frame.source.path] += 1
+            if options.target and _is_unlabelled(frame):
+                found.left_out.append(frame.left_out("only placeholder zeros for labels"))
+            else:
+                yield frame
+
     chosen = (frame for frame in _frames(names, options, found) if _selected(frame, selection))
-    sampled = sample(chosen, selection.limit, selection.split_seed)
-    data = Dataset.from_frames(frame for frame in sampled if _sound(frame, options, found))
-    _, first, twin = np.unique(data.rows["content"], return_index=True, return_inverse=True)
-    for k in np.flatnonzero(first[twin] != np.arange(len(data))):
-        found.left_out.append(data[k].left_out("exact duplicate"))
-    found.data = data if len(first) == len(data) else data.take(np.sort(first))
+    found.data = data = Dataset.from_frames(cleaned(sample(chosen, selection.limit, selection.split_seed)))
+    if options.target is POTENTIAL and (zero := data.rows["energy"] == 0).sum() > MOST_ZERO_ENERGIES:
+        data.rows["energy"][zero] = np.nan
+        placeholders["an energy of exactly 0, which counts as absent"].update(
+            data[k].source.path for k in np.flatnonzero(zero)
+        )
+    repeats, originals = equal(data.rows["content"])
+    found.leave_out(dict.fromkeys(repeats[repeats != originals].tolist(), "exact duplicate"), fault=False)
+    # Where the settings differ, that is the cause to name.
+    if options.target is POTENTIAL and not options.reading.mix_settings and not conflicts(found.data):
+        found.leave_out(two_answers(found.data), fault=True)
+    found.cautions = [
+        f"{sum(files.values())} structures have {what} ({listing(files, 3)})." for what, files in placeholders.items()
+    ]
+    found.cautions += _origins(found.data)
     return found
 
 
+def _origins(data: Dataset) -> list[str]:
+    kinds = {"are model-labelled, not DFT: errors on them show only how alike two models are": data.model_labelled}
+    kinds["are charged, and a model of them holds for that charge alone"] = (data.rows["charge"] != 0) & data.rows[
+        "pbc"
+    ].any(1)
+    cautions = []
+    for what, marked in kinds.items():
+        if marked.any():
+            files = dict.fromkeys(data.sources[k].path for k in np.unique(data.rows["source"][marked]))
+            cautions.append(f"{marked.sum()} structures {what} ({listing(files, 3)}).")
+    return cautions
+
+
+def _is_unlabelled(frame: Frame) -> bool:
+    return frame.energy is None and frame.forces is None and frame.stress is None
+
+
 def _frames(names: Given, options: ReadOptions, found: Collection) -> Iterator[Frame]:
-    used, grouped, present = set[str](), False, ""
+    reading, used, present = options.reading, set[str](), ""
+    unmet: dict[str, Callable[[Frame], bool]] = {}  # settings that no frame has answered to yet
+    if options.target and reading.group_key:
+        unmet[f"has the key {reading.group_key} (--group-key)"] = lambda f: f.group.startswith(f"{reading.group_key}=")
+    if options.target and reading.weight_key and options.is_main:
+        unmet[f"has the key {reading.weight_key} (--weight-key)"] = lambda f: (
+            reading.weight_key in unpack(f.own_keys).info
+        )
+    unmet |= {f"is in --part {part.text!r}": part.holds for part in options.parts if options.is_main}
     for frame in read_all(names, options):
         if isinstance(frame, LeftOut):
             found.left_out.append(frame)
             continue
         used.update(frame.source.keys.values())
-        grouped |= frame.group.startswith(f"{options.reading.group_key}=")
-        if options.target and frame.energy is None and frame.forces is None and frame.stress is None:
+        unmet = {what: test for what, test in unmet.items() if not test(frame)}
+        if options.target and _is_unlabelled(frame):
             present = frame.source.keys.get("found", present)
             found.left_out.append(frame.left_out(f"no labels; its keys are: {present}" if present else "no labels"))
         elif options.target is POTENTIAL and _is_isolated(frame):
             found.isolated.append(frame)
         else:
             yield frame
-    if options.target is POTENTIAL:
-        for label in WORDS:
-            if (key := getattr(options.reading, f"{label}_key")) not in (None, "none") and key not in used:
-                keys = present or listing(sorted(used))
-                raise UserError(f"No frame of {name_of(names)} has the key {key} (--{label}-key). Keys found: {keys}.")
-    if options.target and (key := options.reading.group_key) and not grouped:
-        raise UserError(f"No frame of {name_of(names)} has the key {key} (--group-key). Check its spelling.")
+    if not used:
+        return
+    for label in WORDS if options.target is POTENTIAL else ():
+        if (key := getattr(reading, f"{label}_key")) not in (None, "none") and key not in used:
+            keys = present or listing(sorted(used))
+            raise UserError(f"No frame of {name_of(names)} has the key {key} (--{label}-key). Keys found: {keys}.")
+    for what in unmet:
+        raise UserError(f"No frame of {name_of(names)} {what}. Check its spelling.")
 
 
 def _is_isolated(frame: Frame) -> bool:
@@ -82,12 +142,6 @@ def _is_isolated(frame: Frame) -> bool:
 def _selected(frame: Frame, selection: Selection) -> bool:
     small = selection.max_atoms is None or len(frame) <= selection.max_atoms
     return small and (selection.element is None or NUMBERS[selection.element] in frame.numbers)
-
-
-def _sound(frame: Frame, options: ReadOptions, found: Collection) -> bool:
-    if fault := _fault(frame, options):
-        found.left_out.append(frame.left_out(fault, fault=True))
-    return not fault
 
 
 def _fault(frame: Frame, options: ReadOptions) -> str:

@@ -27,11 +27,16 @@ ROW = np.dtype(
         ("stress", "f8", (3, 3)),
         ("source", "i4"),
         ("index", "i8"),
+        ("weight", "f8"),
+        ("charge", "f8"),
+        ("spin", "f8"),
+        ("own_keys", "i8", 2),  # their start and end
         ("geometry", "u8"),  # hash of the structure
         ("content", "u8"),  # hash of the structure and its labels
     ]
 )
 TEXTS = ("name", "group", "config_type")
+ARRAYS = ("rows", "atoms", "own_keys")
 _NO_STRESS = np.full((3, 3), np.nan)
 
 
@@ -41,16 +46,18 @@ class Dataset:
     atoms: np.ndarray
     sources: list[Source]
     texts: dict[str, list[str]]
+    own_keys: np.ndarray  # of all frames, as bytes
 
     @classmethod
     def from_frames(cls, frames: Iterable[Frame]) -> "Dataset":
-        rows, atoms, start = bytearray(), bytearray(), 0
+        rows, atoms, own_keys, start = bytearray(), bytearray(), bytearray(), 0
         sources: list[Source] = []
         texts: dict[str, list[str]] = {key: [] for key in TEXTS}
         for frame in frames:
             if not sources or sources[-1] != frame.source:
                 sources.append(frame.source)
-            row, block = _pack(frame, start, len(sources) - 1)
+            row, block = _pack(frame, start, len(sources) - 1, len(own_keys))
+            own_keys += frame.own_keys
             rows += row
             atoms += block
             for key, column in texts.items():
@@ -58,18 +65,18 @@ class Dataset:
             start += len(frame)
             if start > limits.ATOMS_PER_DATA_SET:
                 raise UserError(f"The data has over {limits.ATOMS_PER_DATA_SET:,} atoms. Take a sample with --limit.")
-        return cls(np.frombuffer(rows, ROW), np.frombuffer(atoms, ATOM), sources, texts)
+        return cls(np.frombuffer(rows, ROW), np.frombuffer(atoms, ATOM), sources, texts, np.frombuffer(own_keys, "u1"))
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
         about = read_json(folder / "about.json")
-        rows, atoms = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ("rows", "atoms"))
-        return cls(rows, atoms, [Source(**source) for source in about["sources"]], about["texts"])
+        rows, atoms, own_keys = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ARRAYS)
+        return cls(rows, atoms, [Source(**source) for source in about["sources"]], about["texts"], own_keys)
 
     def save(self, folder: Path) -> None:
         write_json(folder / "about.json", {"sources": [asdict(s) for s in self.sources], "texts": self.texts})
-        np.save(folder / "rows.npy", self.rows)
-        np.save(folder / "atoms.npy", self.atoms)
+        for name in ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -78,7 +85,9 @@ class Dataset:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, k: int | np.integer) -> Frame:
-        start, natoms, cell, pbc, energy, stress, source, index, _, _ = self.rows[k].item()
+        start, natoms, cell, pbc, energy, stress, source, index, weight, charge, spin, own_keys, _, _ = self.rows[
+            k
+        ].item()
         atoms = self.atoms[start : start + natoms]
         forces = atoms["force"]
         return Frame(
@@ -87,18 +96,24 @@ class Dataset:
             cell.copy(),
             pbc,
             None if energy != energy else energy,
-            None if np.isnan(forces[0, 0]) else forces.copy(),
+            None if np.isnan(forces[0, 0]) and np.isnan(forces).all() else forces.copy(),
             None if np.isnan(stress[0, 0]) else stress.copy(),
             self.sources[source],
             index,
-            *(self.texts[key][k] for key in TEXTS),
+            self.texts["name"][k],
+            self.texts["group"][k],
+            self.texts["config_type"][k],
+            weight,
+            charge,
+            spin,
+            self.own_keys[own_keys[0] : own_keys[1]].tobytes(),
         )
 
     def take(self, indices: np.ndarray) -> "Dataset":
         rows = self.rows[indices]
         rows["start"] = np.cumsum(rows["natoms"]) - rows["natoms"]
         texts = {key: [column[k] for k in indices] for key, column in self.texts.items()}
-        return Dataset(rows, self.atoms[self.atom_indices(indices)], self.sources, texts)
+        return Dataset(rows, self.atoms[self.atom_indices(indices)], self.sources, texts, self.own_keys)
 
     def atom_indices(self, indices: np.ndarray) -> np.ndarray:
         """Where the atoms of these structures lie in `atoms`."""
@@ -129,18 +144,23 @@ class Dataset:
         """`sources` also has those of frames that `take` left behind."""
         return [self.sources[k] for k in np.unique(self.rows["source"])]
 
+    @property
+    def model_labelled(self) -> np.ndarray:
+        return np.array([source.model_labelled for source in self.sources], bool)[self.rows["source"]]
+
     def has(self, label: str) -> np.ndarray:
         """Which structures have the label `energy`, `forces` or `stress`."""
         if label == "forces":
-            return ~np.isnan(self.atoms["force"][self.rows["start"], 0])
+            return np.bincount(self.owner, ~np.isnan(self.atoms["force"]).all(1), len(self)) > 0
         return ~np.isnan(self.rows["energy"] if label == "energy" else self.rows["stress"][:, 0, 0])
 
     def digest(self, indices: np.ndarray | slice, of: str = "content") -> str:
         """One hash for the `content` or the `geometry` of these structures, in this order."""
-        return hashlib.sha256(self.rows[of][indices].tobytes()).hexdigest()
+        columns = ("content", "weight") if of == "content" else (of,)
+        return hashlib.sha256(b"".join(self.rows[column][indices].tobytes() for column in columns)).hexdigest()
 
 
-def _pack(frame: Frame, start: int, source: int) -> tuple[bytes, bytes]:
+def _pack(frame: Frame, start: int, source: int, keys_start: int) -> tuple[bytes, bytes]:
     block = np.empty(len(frame), ATOM)
     block["number"], block["position"] = frame.numbers, frame.positions
     block["force"] = np.nan if frame.forces is None else frame.forces
@@ -148,9 +168,10 @@ def _pack(frame: Frame, start: int, source: int) -> tuple[bytes, bytes]:
     stress = _NO_STRESS if frame.stress is None else frame.stress
     atoms, box = block.tobytes(), frame.cell.tobytes() + frame.pbc.tobytes()
     geometry = _hash(block["number"].tobytes() + frame.positions.tobytes() + box)
-    content = _hash(atoms + box + np.float64(energy).tobytes() + stress.tobytes())
-    row = (start, len(frame), frame.cell, frame.pbc, energy, stress, source, frame.index, geometry, content)
-    return np.array(row, ROW).tobytes(), atoms
+    content = _hash(atoms + box + np.array([energy, frame.charge, frame.spin], float).tobytes() + stress.tobytes())
+    row = (start, len(frame), frame.cell, frame.pbc, energy, stress, source, frame.index)
+    rest = (frame.weight, frame.charge, frame.spin, (keys_start, keys_start + len(frame.own_keys)), geometry, content)
+    return np.array((*row, *rest), ROW).tobytes(), atoms
 
 
 def _hash(data: bytes) -> int:

@@ -3,45 +3,32 @@
 import glob
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
+from mlipflow.data.formats import DEEPMD, ID_PROP, TITLES, VASP, Format, format_by_name, format_of
 from mlipflow.data.text import head, plain_name
 from mlipflow.errors import UserError
 from mlipflow.files import hash_path, hash_value
 
 MANIFEST = ".mlipflow-files.json"  # marks a folder of results
-KNOWN = (
-    "extended XYZ, vasprun.xml, OUTCAR, Quantum ESPRESSO output, ASE .traj and .db, DeePMD folders, "
-    "JSON, JSON Lines, Parquet, CSV, CIF and POSCAR"
-)
-BY_SUFFIX = {
-    ".xyz": "xyz",
-    ".extxyz": "xyz",
-    ".traj": "traj",
-    ".db": "db",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".parquet": "parquet",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".cif": "cif",
-    ".vasp": "poscar",
-    ".pwo": "espresso",
-    ".outcar": "outcar",
-}
 
 
-class Input(NamedTuple):
+@dataclass(frozen=True)
+class Input:
     path: Path
-    format: str
+    format: Format | None  # None for a link that leads nowhere
+    searched: bool = False  # found in a folder or by a pattern, and not named
+    others: tuple["Input", ...] = ()  # the same run's other outputs, in case this one can't be read
 
     def files(self) -> list[Path]:
         """All that reading it depends on."""
-        if self.format == "id_prop":
-            return [self.path, *sorted(self.path.parent.glob("*.cif"))]
-        return sorted(p for p in self.path.rglob("*") if p.is_file()) if self.path.is_dir() else [self.path]
+        if not self.format:
+            return []
+        if self.path.is_dir():
+            return sorted(path for path in self.path.rglob("*") if path.is_file())
+        beside = (path for pattern in self.format.beside for path in self.path.parent.glob(pattern))
+        return [self.path, *sorted(filter(Path.is_file, beside)), *(other.path for other in self.others)]
 
 
 def discover(names: Sequence[str], labelled: bool = True) -> list[Input]:
@@ -50,11 +37,14 @@ def discover(names: Sequence[str], labelled: bool = True) -> list[Input]:
     for name in names:
         inputs = list(_expand(name, labelled))
         if not inputs:
-            raise UserError(f"{name} holds no data in a format that mlipflow reads: {KNOWN}.")
+            raise UserError(f"{name} holds no data in a format that mlipflow reads: {TITLES}.")
         for item in inputs:
-            found.setdefault(item.path.resolve(), item)
-    runs = {_run(item.path) for item in found.values() if item.format == "vasprun"}
-    return [item for item in found.values() if item.format != "outcar" or _run(item.path) not in runs]
+            first = found.setdefault(place := item.path.resolve(), item)
+            found[place] = replace(first, searched=first.searched and item.searched)
+    runs: dict[object, list[Input]] = {}
+    for item in found.values():
+        runs.setdefault(_run(item.path) if item.format in VASP else item.path, []).append(item)
+    return [_best_output(outputs) for outputs in runs.values()]
 
 
 def digests(inputs: Iterable[Input]) -> dict[str, str]:
@@ -63,13 +53,20 @@ def digests(inputs: Iterable[Input]) -> dict[str, str]:
     return {path: each[0] if len(each) == 1 else hash_value(each) for path, each in hashes.items()}
 
 
+def _best_output(outputs: list[Input]) -> Input:
+    first, *others = sorted(outputs, key=lambda item: VASP.index(item.format) if item.format in VASP else 0)
+    return replace(first, others=tuple(others))
+
+
 def _expand(name: str, labelled: bool) -> Iterator[Input]:
     path = Path(name).expanduser()
     if path.is_file():
-        if not (kind := _format(path)):
-            raise UserError(f"Can't tell the format of {path}. Give it the usual extension of one of: {KNOWN}.")
+        if not (kind := format_of(path)):
+            raise UserError(f"Can't tell the format of {path}. Give it the usual extension of one of: {TITLES}.")
         yield Input(path, kind)
         return
+    if path.is_symlink() and not path.exists():
+        raise UserError(f"{path} is a link to {path.readlink()}, which doesn't exist. Mend the link.")
     matches = [path] if path.exists() else _sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         raise UserError(f"There is no file or folder {path}. Check the path.")
@@ -77,8 +74,8 @@ def _expand(name: str, labelled: bool) -> Iterator[Input]:
     for match in matches:
         if match.is_dir():
             yield from _walk(match, labelled, visited)
-        elif (kind := _format(match)) and (Path(name).suffix or _holds_data(match, kind)):
-            yield Input(match, kind)
+        else:
+            yield from _searched(match, trusted=bool(path.suffix))
 
 
 def _walk(folder: Path, labelled: bool, visited: set[Path]) -> Iterator[Input]:
@@ -86,46 +83,38 @@ def _walk(folder: Path, labelled: bool, visited: set[Path]) -> Iterator[Input]:
         return
     visited.add(folder.resolve())
     if (folder / "type.raw").is_file():
-        yield Input(folder, "deepmd")
+        yield Input(folder, DEEPMD, searched=True)
     elif (folder / "id_prop.csv").is_file():
-        yield Input(folder / "id_prop.csv", "id_prop")
+        yield Input(folder / "id_prop.csv", ID_PROP, searched=True)
     else:
-        entries = _sorted(p for p in folder.iterdir() if not p.name.startswith("."))
-        files = [Input(p, kind) for p in entries if p.is_file() and (kind := _format(p)) and _holds_data(p, kind)]
+        entries = _sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        files = [item for path in entries if not path.is_dir() for item in _searched(path)]
         # Beside a calculation's output, or where labels are wanted, bare structures are only its input.
-        bare = not labelled and not any(file.format in ("outcar", "vasprun") for file in files)
-        yield from (file for file in files if bare or file.format not in ("cif", "poscar"))
+        outputs = [file for file in files if file.format and file.format.is_output]
+        parts = {part for output in outputs for part in output.files()[1:]} - {output.path for output in outputs}
+        for file in files:
+            if file.path not in parts and not (file.format and file.format.is_bare and (labelled or outputs)):
+                yield file
         for entry in entries:
             if entry.is_dir() and not (entry / MANIFEST).exists():
                 yield from _walk(entry, labelled, visited)
 
 
-def _format(path: Path) -> str | None:
-    name = plain_name(path)
-    if name == "id_prop.csv":
-        return "id_prop"
-    if kind := BY_SUFFIX.get(Path(name).suffix):
-        return kind
-    if name.startswith(("poscar", "contcar")):
-        return "poscar"
-    start = head(path, 4096)
-    if name.startswith("vasprun") or (".xml" in name and b"<modeling>" in start):
-        return "vasprun"
-    if name.startswith("outcar"):
-        return "outcar"
-    if b"Program PWSCF" in start:
-        return "espresso"
-    return "xyz" if re.match(rb"\W*\d+\s+[^\n]*properties=", start, re.IGNORECASE) else None
-
-
-def _holds_data(path: Path, kind: str) -> bool:
-    """Folders hold other JSON and CSV files too."""
-    marks = {"json": rb'"(structure|cif|cart_coords)"\s*:', "csv": rb"_cell_length_a|pymatgen\.core"}
-    return kind not in marks or bool(re.search(marks[kind], head(path)))
+def _searched(path: Path, trusted: bool = False) -> Iterator[Input]:
+    """The file, if it holds data. Folders hold other JSON and CSV files too."""
+    if not path.exists():
+        # A link without an extension may have led to a folder, unless it is named like POTCAR or WAVECAR.
+        kind = format_by_name(path)
+        if (not kind.is_bare) if kind else path.suffix in ("", ".out", ".log") and not path.name.isupper():
+            yield Input(path, None, searched=True)
+    elif path.is_file() and (kind := format_of(path)):
+        start = b"" if trusted or not kind.telltale else head(path)
+        if not start or re.search(kind.telltale, start):  # one that can't be opened must be reported
+            yield Input(path, kind, searched=True)
 
 
 def _run(path: Path) -> tuple[Path, str]:
-    return path.parent.resolve(), re.sub(r"outcar|vasprun|\.xml|[._-]", "", plain_name(path))
+    return path.parent.resolve(), re.sub(r"outcar|vasprun|vaspout|\.xml|\.h5|[._-]", "", plain_name(path))
 
 
 def _sorted(paths: Iterator[Path]) -> list[Path]:

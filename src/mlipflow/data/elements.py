@@ -1,5 +1,6 @@
 """Element symbols, for the modules that must work without ASE."""
 
+import re
 from collections.abc import Iterable
 
 _TABLE = """
@@ -22,3 +23,9 @@ def numbers_of(symbols: Iterable[str]) -> list[int]:
         return [NUMBERS.get(symbol) or NUMBERS[symbol.strip().capitalize()] for symbol in symbols]
     except KeyError as error:
         raise ValueError(f"{error} is no element") from None
+
+
+def element_in(label: str) -> str:
+    """The element of a species that a DFT code calls Fe1, FE_up or H.75."""
+    letters = re.sub(r"[^A-Za-z].*", "", label).capitalize()
+    return letters[:2] if letters[:2] in NUMBERS else letters[:1]

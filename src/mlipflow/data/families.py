@@ -1,30 +1,28 @@
-"""Which frames are related, and how long a trajectory remembers. Only geometry is used, never a label."""
+"""Which frames are related, by their names and by their atoms' displacements. No label is used."""
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
+from scipy.sparse.csgraph import connected_components
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.fingerprints import fingerprints
-from mlipflow.data.neighbours import find_edges
 
 NEAR = 0.5  # Å, root mean square displacement of the atoms
 NEXT_STEP = 0.05  # Å
 STRAIN_LENGTH = 2.5  # Å of displacement that a strain of 1 counts as
 WINDOW = 10_000  # frames among which the nearest are sought, whatever their order
 SAMPLED_ATOMS = 64
-CORRELATED = 0.2
-ALIKE = 0.6
 
 
-def families(data: Dataset, trust_groups: bool = False) -> np.ndarray:
+def families(data: Dataset, twins: np.ndarray, trust_groups: bool = False) -> np.ndarray:
     """A number for each frame, shared by one run, one parent structure, or frames that are nearly the same.
 
-    With `trust_groups`, frames that name their group are joined by that name and by being identical, and no other way.
+    `twins` are links, `[2, pairs]`. With `trust_groups`, frames that name their group are joined by that name and by
+    being identical, and no other way.
     """
     named = np.array(data.texts["group"])
     links = [equal(fingerprints(data)), equal(named)[:, named != ""]]
+    links.append(twins[:, (named[twins] == "").any(0)] if trust_groups else twins)
     runs, inverse, sizes = np.unique(named, return_inverse=True, return_counts=True)
     is_run = np.char.startswith(runs, "run=")[inverse] & (not trust_groups)
     # Single-point runs may be snapshots of one MD; a longer run may go on where another stopped.
@@ -32,7 +30,7 @@ def families(data: Dataset, trust_groups: bool = False) -> np.ndarray:
     ends = is_run & ((np.diff(inverse, prepend=-1) != 0) | (np.diff(inverse, append=-1) != 0))
     for candidates, near in ((unplaced, NEAR), (ends, NEXT_STEP)):
         for series in _same_atoms(data, np.flatnonzero(candidates)):
-            first, second, distance = _nearest(_coordinates(data.take(series)))
+            first, second, distance = nearest(coordinates(data.take(series)))
             links.append(series[np.stack([first, second])[:, distance < near]])
     return components(np.concatenate(links, axis=1), len(data))
 
@@ -54,7 +52,7 @@ def _same_atoms(data: Dataset, indices: np.ndarray) -> list[np.ndarray]:
     return [np.array(members) for members in series.values() if len(members) > 1]
 
 
-def _coordinates(series: Dataset) -> np.ndarray:
+def coordinates(series: Dataset) -> np.ndarray:
     """Points whose distances are the frames' displacements, for small ones, whatever the wrapping."""
     count, natoms = len(series), int(series.natoms[0])
     chosen = np.linspace(0, natoms - 1, min(natoms, SAMPLED_ATOMS)).astype(int)
@@ -71,59 +69,17 @@ def _coordinates(series: Dataset) -> np.ndarray:
     return (points - points.mean(0)).astype(np.float32)
 
 
-def _nearest(points: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def nearest(points: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pairs of each point with the next, and with its nearest few, and their distances."""
     first, second = [np.arange(len(points) - 1)], [np.arange(1, len(points))]
     for start in range(0, len(points), WINDOW):
         window = points[start : start + WINDOW]
         squares, kept = (window**2).sum(1), min(count + 1, len(window))
         for row in range(0, len(window), 1000):
-            nearest = np.argpartition(squares - 2 * window[row : row + 1000] @ window.T, kept - 1)[:, :kept]
-            first.append(np.repeat(np.arange(len(nearest)), kept) + start + row)
-            second.append(nearest.ravel() + start)
+            closest = np.argpartition(squares - 2 * window[row : row + 1000] @ window.T, kept - 1)[:, :kept]
+            first.append(np.repeat(np.arange(len(closest)), kept) + start + row)
+            second.append(closest.ravel() + start)
     a, b = np.divmod(np.unique(np.concatenate(first) * len(points) + np.concatenate(second)), len(points))
     chunks = range(0, len(a), 10_000)
     distances = [np.linalg.norm(points[a[k : k + 10_000]] - points[b[k : k + 10_000]], axis=1) for k in chunks]
     return a, b, np.concatenate(distances)
-
-
-def in_time_order(family: Dataset) -> np.ndarray:
-    """The files' order, unless following each frame's nearest gives a far shorter path: then they were shuffled."""
-    points = _coordinates(family)
-    first, second, distance = _nearest(points)
-    tree = minimum_spanning_tree(coo_array((distance + 1e-6, (first, second)), (len(points),) * 2))
-    if np.median(tree.data) > 0.7 * np.median(np.linalg.norm(np.diff(points, axis=0), axis=1)):
-        return np.arange(len(family))
-    end = shortest_path(tree, directed=False, indices=0).argmax()
-    return np.argsort(shortest_path(tree, directed=False, indices=end), kind="stable")
-
-
-def correlation(trajectory: Dataset) -> tuple[int, np.ndarray]:
-    """The correlation time in frames, which is 1 for unrelated frames, and which frames are like their successor.
-
-    The time is the lag at which the atoms' surroundings have lost most of their likeness.
-    """
-    count = len(trajectory)
-    signals = np.array([_surroundings(trajectory, k) for k in range(count)])
-    signals -= signals.mean(0)
-    size, lags, alike = next_fast_len(2 * count), [], np.zeros(count - 1, bool)
-    for signal in (signals[:, :, :3], signals[:, :, 3:]):
-        # Each frame counts the same, so that a few violent ones can't hide a quiet trajectory.
-        unit = signal / np.maximum(np.linalg.norm(signal, axis=(1, 2), keepdims=True), 1e-4)
-        alike |= (unit[1:] * unit[:-1]).sum((1, 2)) > ALIKE
-        power = sum((np.abs(rfft(atom, size, axis=0)) ** 2).sum(1) for atom in unit.swapaxes(0, 1))
-        covariance = irfft(power, size)[:count]
-        lags.append(int(np.argmax(covariance < CORRELATED * covariance[0])) if covariance[0] > 0.1 * count else 0)
-    return max(lags) or count, alike  # where symmetry lets nothing vary, as in a scan of volumes, all are alike
-
-
-def _surroundings(trajectory: Dataset, k: int) -> np.ndarray:
-    """For some atoms, the push of a soft repulsion and how crowded they are."""
-    frame = trajectory[k]
-    i, j, vectors, r = find_edges(frame, 4.0)
-    weight = (1 - r / 4.0) ** 3
-    push = vectors * (weight / r)[:, None]
-    sums = np.zeros((len(frame), 4))
-    np.add.at(sums, i, np.column_stack([push, weight]))
-    np.add.at(sums, j, np.column_stack([-push, weight]))
-    return (sums - sums.mean(0))[:: -(-len(frame) // SAMPLED_ATOMS)].astype(np.float32)

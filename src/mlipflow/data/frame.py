@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mlipflow import limits
+
 
 @dataclass(frozen=True, slots=True)
 class Source:
@@ -16,6 +18,7 @@ class Source:
     keys: dict[str, str] = field(default_factory=dict)  # label -> the key it came from
     convention: dict[str, Any] = field(default_factory=dict)  # units and signs assumed, where they can be set
     theory: dict[str, str] = field(default_factory=dict)  # settings that must agree across a data set
+    model_labelled: bool = False
 
 
 @dataclass(slots=True)
@@ -27,13 +30,17 @@ class Frame:
     cell: np.ndarray
     pbc: np.ndarray
     energy: float | None = None
-    forces: np.ndarray | None = None
+    forces: np.ndarray | None = None  # NaN where an atom's is no label
     stress: np.ndarray | None = None  # 3 × 3
     source: Source = field(default_factory=Source)
     index: int = 0  # within the source, from 0
     name: str = ""
     group: str = ""  # frames of one run or one parent structure share it
     config_type: str = ""
+    weight: float = 1.0  # in training
+    charge: float = 0.0  # in e; like the spin, no model here can see it
+    spin: float = math.nan  # in whatever way the file counts it
+    own_keys: bytes = b""  # as `own_keys.pack` gives them
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -76,6 +83,13 @@ class LeftOut:
 
     def __str__(self) -> str:
         return f"{place(self.path, self.frame, self.name)}: {self.reason}"
+
+
+def check_size(natoms: int) -> int:
+    """For a reader, before it makes room for a structure."""
+    if natoms > limits.ATOMS_PER_STRUCTURE:
+        raise ValueError(f"a structure has over {limits.ATOMS_PER_STRUCTURE:,} atoms, which is the limit")
+    return natoms
 
 
 def place(path: str, index: int, name: str = "") -> str:

@@ -38,6 +38,17 @@ def neighbour_list(frame: Frame, cutoff: float, skin: float, quantities: str) ->
     return search.compute(frame.positions, _box(frame, cutoff), frame.pbc, quantities)
 
 
+def soft_repulsion(frame: Frame, cutoff: float) -> np.ndarray:
+    """`[atoms, 4]`: the push that each atom would feel, and how crowded it is."""
+    i, j, vectors, r = find_edges(frame, cutoff)
+    weight = (1 - r / cutoff) ** 3
+    push = vectors * (weight / r)[:, None]
+    columns = ((np.bincount(i, each, len(frame)), np.bincount(j, each, len(frame))) for each in (*push.T, weight))
+    return np.column_stack(
+        [first + sign * second for (first, second), sign in zip(columns, (-1, -1, -1, 1), strict=True)]
+    )
+
+
 def check_count(edges: Edges, frame: Frame, cutoff: float) -> None:
     if 2 * len(edges.i) > limits.NEIGHBOURS_PER_ATOM * len(frame):
         raise _too_dense(frame, cutoff)

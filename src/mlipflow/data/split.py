@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlipflow.data.dataset import Dataset
-from mlipflow.data.families import components, correlation, equal, families, in_time_order
+from mlipflow.data.kinship import SHORTEST_RUN, Kinship, Trajectory
 from mlipflow.data.roles import Subset
+from mlipflow.data.twins import Likeness
 from mlipflow.errors import UserError
 
 TRAIN, VAL, TEST, GAP, _, UNASSIGNED = Subset
-LARGE_FAMILY = 0.1  # of the data; a larger family is cut up, since it can't be held out whole
-SHORTEST_RUN = 12  # frames; a shorter series is a relaxation or a scan, and too short to measure
 GAP_TIMES = 2  # correlation times between two blocks
 
 
@@ -31,20 +30,24 @@ def split(
     seed: int,
     seen: np.ndarray | None = None,
     method: str = "grouped",
+    likeness: Likeness | None = None,
 ) -> Split:
     """`fractions` are those of the validation and test sets. Frames marked `seen`, and their relatives, go to training.
 
     The `method` is "grouped", "named" (the user's groups are never cut) or "random".
     """
     random = np.random.default_rng(seed)
-    result = _unsplit(data, method)
+    seen = np.zeros(len(data), bool) if seen is None else seen
+    result = Split(np.full(len(data), UNASSIGNED), np.arange(len(data)))
     if method == "random":
         result.notes.append("Split frame by frame, as asked: related frames may be in training and test alike.")
     else:
-        result.notes.append(f"The {len(data)} structures form {result.groups.max() + 1} groups of related frames.")
-    seen = np.zeros(len(data), bool) if seen is None else seen
-    for members in _large(data, result.groups, method):
-        _cut(data, members, fractions, seen, result)
+        kin = Kinship(likeness or Likeness.of(data), method)
+        result.groups = kin.groups
+        result.notes += [f"The {len(data)} structures form {kin.count} groups of related frames.", *kin.notes]
+        for trajectory in kin.trajectories:
+            _cut(data, trajectory, fractions, np.isin(kin.original, kin.original[seen]), result)
+        result.subset, result.groups = result.subset[kin.original], result.groups[kin.original]
     if seen.any():
         result.subset[np.isin(result.groups, result.groups[seen]) & (result.subset == UNASSIGNED)] = TRAIN
         result.notes.append(f"The foundation was trained on {seen.sum()} of them; they are kept for training.")
@@ -62,45 +65,18 @@ def split(
     return result
 
 
-def relatives(data: Dataset, held_out: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
+def relatives(likeness: Likeness, held_out: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
     """Which frames `split` would keep from training beside those marked `held_out`; and all frames' groups."""
-    result, related, in_trajectory = _unsplit(data, method), np.zeros_like(held_out), np.zeros_like(held_out)
-    for family in _large(data, result.groups, method):
-        if timeline := _timeline(data, family, result):
-            members, gap = timeline[0], GAP_TIMES * timeline[1]
-            related[members], in_trajectory[members] = _near(held_out[members], gap), True
-            result.groups[members] = result.groups.max() + 1 + np.arange(len(members)) // gap
-    return np.where(in_trajectory, related, np.isin(result.groups, result.groups[held_out])), result.groups
-
-
-def _unsplit(data: Dataset, method: str) -> Split:
-    groups = np.arange(len(data)) if method == "random" else families(data, trust_groups=method == "named")
-    return Split(np.full(len(data), UNASSIGNED), groups)
-
-
-def _large(data: Dataset, groups: np.ndarray, method: str) -> list[np.ndarray]:
-    """The families that are too large to hold out whole, and may be cut."""
-    sizes = np.bincount(groups)
-    large = [np.flatnonzero(groups == k) for k in np.flatnonzero(sizes > max(LARGE_FAMILY * len(groups), 1))]
-    return [members for members in large if not (method == "named" and data.texts["group"][members[0]])]
-
-
-def _timeline(data: Dataset, members: np.ndarray, result: Split) -> tuple[np.ndarray, int] | None:
-    """If one large family is a trajectory: its frames in the order of time, and its correlation time in frames.
-
-    If its frames are uncorrelated, they get groups of their own. If it is too short to tell, it stays one group.
-    """
-    where = data[members[0]].where
-    if len(members) < SHORTEST_RUN or len({data[k].numbers.tobytes() for k in members}) > 1:
-        return None
-    members = members[in_time_order(data.take(members))]
-    time, alike = correlation(data.take(members))
-    if time > 1:
-        return members, time
-    links = [equal(data.rows["geometry"][members]), np.flatnonzero(alike) + np.array([[0], [1]])]
-    result.groups[members] = result.groups.max() + 1 + components(np.concatenate(links, axis=1), len(members))
-    result.notes.append(f"{len(members)} frames from {where} share a parent but are uncorrelated, so they are split.")
-    return None
+    if method == "random":
+        return held_out, np.arange(len(held_out))
+    kin = Kinship(likeness, method)
+    held_out = np.isin(kin.original, kin.original[held_out])
+    related = np.isin(kin.groups, kin.groups[held_out])
+    for trajectory in kin.trajectories:
+        members, gap = trajectory.members, GAP_TIMES * trajectory.time
+        related[members] = _near(held_out[members], gap)
+        kin.groups[members] = kin.groups.max() + 1 + np.arange(len(members)) // gap
+    return related[kin.original], kin.groups[kin.original]
 
 
 def _near(marked: np.ndarray, gap: int) -> np.ndarray:
@@ -108,12 +84,10 @@ def _near(marked: np.ndarray, gap: int) -> np.ndarray:
     return np.convolve(marked, np.ones(2 * gap + 1))[gap:-gap] > 0
 
 
-def _cut(data: Dataset, members: np.ndarray, fractions: tuple[float, float], seen: np.ndarray, result: Split) -> None:
-    """Cut one large family into blocks with gaps between them, if it is long enough for that."""
-    where, fresh = data[members[0]].where, result.groups.max() + 1
-    if not (timeline := _timeline(data, members, result)):
-        return
-    members, time = timeline
+def _cut(data: Dataset, run: Trajectory, fractions: tuple[float, float], seen: np.ndarray, result: Split) -> None:
+    """Cut a trajectory into blocks with gaps between them, if it is long enough for that."""
+    members, time = run.members, run.time
+    where, fresh = data[members.min()].where, result.groups.max() + 1
     gap = GAP_TIMES * time
     subsets = _blocks(len(members), gap, fractions)
     if subsets is None:
@@ -170,7 +144,8 @@ def _deal(result: Split, fractions: tuple[float, float], random: np.random.Gener
 
 def independent_groups(data: Dataset) -> np.ndarray:
     """Groups to resample in a set that is tested on whole: families, with the large ones in blocks."""
-    result = _unsplit(data, "grouped")
-    for members in _large(data, result.groups, "grouped"):
-        _cut(data, members, (0, 0), np.zeros(len(data), bool), result)
-    return result.groups
+    kin = Kinship(Likeness.of(data), "grouped")
+    result = Split(np.full(len(data), UNASSIGNED), kin.groups)
+    for trajectory in kin.trajectories:
+        _cut(data, trajectory, (0, 0), np.zeros(len(data), bool), result)
+    return result.groups[kin.original]

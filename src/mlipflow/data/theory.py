@@ -1,11 +1,12 @@
 """The level of theory of a data set: its recorded settings, and its isolated-atom energies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from mlipflow.data.collect import collect
 from mlipflow.data.discover import discover
 from mlipflow.data.elements import NUMBERS, SYMBOLS
+from mlipflow.data.formats import JSON
 from mlipflow.data.frame import Frame, Source
 from mlipflow.data.json_records import json_records
 from mlipflow.data.readers.labels import ReadOptions
@@ -15,22 +16,9 @@ from mlipflow.study import Reading
 SAME_ATOM_ENERGY = 0.02  # eV
 
 
-def conflicts(sources: Iterable[Source]) -> list[str]:
-    """Settings in which the files differ."""
-    seen: dict[str, dict[str, str]] = {}
-    for source in sources:
-        for setting, value in source.theory.items():
-            seen.setdefault(setting, {}).setdefault(value, source.path)
-    return [
-        f"The runs differ in their {setting}: {'; '.join(f'{value} in {path}' for value, path in values.items())}. "
-        "Their labels don't belong to one potential. Remove some, or pass --mix-settings."
-        for setting, values in seen.items()
-        if len(values) > 1
-    ]
-
-
-def level_of_theory(sources: Iterable[Source]) -> str:
+def level_of_theory(sources: Sequence[Source]) -> str:
     stated = {value for source in sources for setting, value in source.theory.items() if "functional" in setting}
+    stated |= {"model-labelled" for source in sources if source.model_labelled}
     return ", ".join(sorted(stated)) or "not stated in the data"
 
 
@@ -48,7 +36,7 @@ def energies_of_isolated(frames: Sequence[Frame]) -> dict[str, float]:
 
 def read_atom_energies(path: Path, reading: Reading) -> dict[str, float]:
     """From MatPES's atom records, a JSON object such as {"Li": -0.3}, or any data file with isolated atoms."""
-    if [item.format for item in discover([str(path)])] == ["json"]:
+    if [item.format for item in discover([str(path)])] == [JSON]:
         try:
             pairs = [pair for record in json_records(path) for pair in _pairs(record)]
             energies = {symbol: float(energy) for symbol, energy in pairs}
@@ -61,9 +49,8 @@ def read_atom_energies(path: Path, reading: Reading) -> dict[str, float]:
         except (ValueError, TypeError, KeyError, EOFError, OSError) as error:
             raise UserError(f'{path} holds no atom energies ({error}). Write them in eV, as {{"Li": -0.3}}.') from error
     else:
-        energies = energies_of_isolated(
-            collect([str(path)], ReadOptions(reading.model_copy(update={"group_key": None}))).isolated
-        )
+        options = ReadOptions(reading.model_copy(update={"group_key": None}), is_main=False)
+        energies = energies_of_isolated(collect([str(path)], options).isolated)
     if not energies:
         raise UserError(f"{path} holds no isolated atoms. Give a file that does, or drop --atom-energies.")
     return energies

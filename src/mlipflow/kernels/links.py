@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mlipflow.kernels.cpu.launch import cached_if_possible
+from mlipflow.compiling import cached_if_possible
 from mlipflow.kernels.padding import PaddedWith
 
 Lists = tuple[np.ndarray, ...]

@@ -11,6 +11,7 @@ from ase.calculators.calculator import all_changes
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from mlipflow.data.frame import Frame
+from mlipflow.data.own_keys import PREDICTED
 from mlipflow.errors import UserError
 from mlipflow.models.device import DTYPES, choose_device, keep_freed_memory
 from mlipflow.models.io import load_model
@@ -52,6 +53,8 @@ class Calculator(AseCalculator):
     def calculate(self, atoms: Any = None, properties: Any = None, system_changes: Any = all_changes) -> None:
         super().calculate(atoms, properties, system_changes)
         (self.results,) = self.calculate_many([self.atoms])
+        if atoms is not None:  # so that a saved trajectory is known as model-labelled
+            atoms.info[PREDICTED] = self.results["energy"]
 
     def calculate_many(self, structures: Sequence[Any]) -> list[dict[str, Any]]:
         """The `results` of several ASE `Atoms` in one pass, such as replicas in MD or the images of a band.

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from mlipflow.data.seen import Seen
 from mlipflow.errors import UserError
 from mlipflow.files import hash_path, hash_value, is_damaged_archive, read_json, write_json
 
 MATGL_FILES = ("model.json", "model.pt", "state.pt")
 ABOUT = "mlipflow.json"
 FINGERPRINTS = "fingerprints.npy"
+SKETCHES = "surroundings.npy"
 FORMAT = 1
-_HASHED = ("model.pt", "state.pt", FINGERPRINTS)  # not the text, whose line ends a copy may change
+_HASHED = ("model.pt", "state.pt", FINGERPRINTS, SKETCHES)  # not the text, whose line ends a copy may change
 
 
 def check_folder(folder: Path) -> None:
@@ -70,20 +72,23 @@ def about(folder: Path) -> dict[str, Any]:
     return notes
 
 
-def write_notes(folder: Path, notes: dict[str, Any], seen: np.ndarray) -> None:
-    """Add mlipflow's two files to a saved model. `seen` holds fingerprints."""
-    np.save(folder / FINGERPRINTS, np.unique(seen))
-    hashes = {name: hash_path(folder / name) for name in _HASHED}
+def write_notes(folder: Path, notes: dict[str, Any], seen: Seen) -> None:
+    """Add mlipflow's files to a saved model."""
+    np.save(folder / FINGERPRINTS, seen.fingerprints)
+    if seen.sketches is not None:
+        np.save(folder / SKETCHES, seen.sketches)
+    hashes = {name: hash_path(folder / name) for name in _HASHED if (folder / name).exists()}
     write_json(folder / ABOUT, notes | {"format": FORMAT, "sha256": hashes})
 
 
-def seen_structures(folder: Path) -> np.ndarray:
-    """Fingerprints of all that the model and its ancestors were trained or chosen on."""
-    return np.load(folder / FINGERPRINTS) if (folder / FINGERPRINTS).is_file() else np.empty(0, np.uint64)
+def seen_structures(folder: Path) -> Seen:
+    """All that the model and its ancestors were trained or chosen on."""
+    files = {"fingerprints": folder / FINGERPRINTS, "sketches": folder / SKETCHES}
+    return Seen(**{name: np.load(path) for name, path in files.items() if path.is_file()})
 
 
 def model_files(folder: Path) -> list[Path]:
-    return [folder / name for name in (*MATGL_FILES, ABOUT, FINGERPRINTS) if (folder / name).exists()]
+    return [folder / name for name in (*MATGL_FILES, ABOUT, FINGERPRINTS, SKETCHES) if (folder / name).exists()]
 
 
 def model_digest(folder: Path) -> str:

@@ -11,6 +11,7 @@ import torch
 from matgl.apps.pes import Potential
 
 from mlipflow.data.elements import NUMBERS, SYMBOLS
+from mlipflow.data.seen import Seen
 from mlipflow.errors import UserError
 from mlipflow.files import read_json
 from mlipflow.models import folder as folders
@@ -90,8 +91,8 @@ def wrap(stock: Any, scale: float = 1.0, shift: float = 0.0) -> Network:
     return StockNetwork(stock, scale, shift)
 
 
-def save_model(model: Model, folder: Path, seen: np.ndarray) -> None:
-    """The weights with mlipflow's notes. `seen` holds fingerprints."""
+def save_model(model: Model, folder: Path, seen: Seen) -> None:
+    """The weights with mlipflow's notes."""
     save_weights(model, folder)
     folders.write_notes(folder, model.about, seen)
 

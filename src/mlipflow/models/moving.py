@@ -5,9 +5,9 @@ from dataclasses import replace
 import numba
 import numpy as np
 
+from mlipflow.compiling import cached_if_possible
 from mlipflow.data.frame import Frame
 from mlipflow.data.neighbours import Edges, check_count, neighbour_list
-from mlipflow.kernels.cpu.launch import cached_if_possible
 
 SKIN = 0.8  # Å
 

@@ -54,7 +54,7 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: 
     With few elements, what the compositions can't determine stays at 0. With many, it comes from neighbours in the
     periodic table, which also reaches elements that the data lacks, and may follow a multiple of `hint`.
     """
-    labelled = np.flatnonzero(data.has("energy"))
+    labelled = np.flatnonzero(data.has("energy") & (data.rows["weight"] > 0))
     if not len(labelled):
         return np.zeros(len(SYMBOLS))
     natoms = data.natoms[labelled]
@@ -63,7 +63,8 @@ def fit_shift(data: Dataset, predicted: np.ndarray, caution: float = 1.0, hint: 
     if fractions.any(0).sum() >= MANY_ELEMENTS:
         prior = np.column_stack([np.linalg.cholesky(_prior_covariance()), *([] if hint is None else [HINT * hint])])
     features, targets = fractions @ prior, (data.rows["energy"] - predicted)[labelled] / natoms
-    trust = _trust(features, targets, min(caution, 1.0))
+    weights = data.rows["weight"][labelled]
+    trust = _trust(features, targets, min(caution, 1.0)) * np.sqrt(weights / weights.mean())
     return prior @ _ridge(features * trust[:, None], targets * trust, caution)
 
 

@@ -113,7 +113,7 @@ class Analysis:
             return {"name": name, "structures": len(members)} | errors
 
         by_element, composition = [], test.composition.tocsc()
-        atom_errors = np.abs(predicted.forces - test.atoms["force"]).mean(1) * 1e3
+        atom_errors = np.abs(predicted.forces - test.atoms["force"]) * 1e3
         for number in np.unique(test.atoms["number"]):
             by_element.append(row(SYMBOLS[number], composition[:, [number]].nonzero()[0]))
             if "force_mae_mev_a" in sums:  # on the element's own atoms

@@ -48,7 +48,6 @@ def lineage_of(folder: Path, name: str) -> list[Stage]:
             raise UserError(f"The lineage in {folder / ABOUT} is damaged. Copy the model again.") from error
     weights = hash_path(folder / "state.pt")
     if "elements" in notes:
-        return [
-            Stage(what="earlier", sha256=weights, structures=len(seen_structures(folder)), elements=notes["elements"])
-        ]
+        count = len(seen_structures(folder).fingerprints)
+        return [Stage(what="earlier", sha256=weights, structures=count, elements=notes["elements"])]
     return [Stage(what="foundation", name=name, sha256=weights)]

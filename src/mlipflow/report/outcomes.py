@@ -57,6 +57,7 @@ class Findings(Record):
     foundation_checks: Checks | None
     counts: dict[str, int]  # of each set
     notes: list[str]
+    cautions: list[str]  # on the data; they are shown beside the errors
     level_of_theory: str
     unseen_elements: list[str]
     atom_energies: dict[str, float]

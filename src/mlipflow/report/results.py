@@ -41,7 +41,9 @@ def assemble(findings: Findings, analysis: Analysis) -> Entry:
         "baseline": None if findings.target.has_forces else analysis.baseline(),
         "weak_spots": chosen and analysis.weak_spots(chosen),
         "foundation_checks": findings.foundation_checks and findings.foundation_checks.model_dump(),
-        "data": findings.model_dump(include={"notes", "level_of_theory", "unseen_elements", "atom_energies"})
+        "data": findings.model_dump(
+            include={"notes", "cautions", "level_of_theory", "unseen_elements", "atom_energies"}
+        )
         | {name: counts[name] for name in ("gap", "other", "replay")},
         "published": SOURCE if findings.published else None,
         **findings.model_dump(include={"note", "recipe", "foundation", "inputs"}),

@@ -129,6 +129,7 @@ def csv_rows(results: Entry) -> Iterator[list[Any]]:
             row[f"{key}_low"], row[f"{key}_high"] = case.get("intervals", {}).get(key) or (None, None)
         row |= {key: case.get(key) for key in last}
         row |= {key: error_on_test(case, key) for key in map(rmse_key, metrics_of(results)) if key in case}
+        row["level_of_theory"] = results["data"]["level_of_theory"]
         if k == 0:
             yield list(row)
         yield list(row.values())

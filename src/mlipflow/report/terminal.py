@@ -1,5 +1,6 @@
 """The results in the terminal."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,11 @@ def print_results(results: dict[str, Any], outdir: Path, remarks: list[str]) -> 
     for rows in (tables.cases_table(results, False), tables.means_table(results), tables.other_table(results, False)):
         print_table(console, rows)
     lines = [*words.answer(results), *words.cautions(results)]
-    lines += [note for note in results["data"]["notes"] if note.startswith("Left out") or "previous round" in note]
+    lines += [
+        note
+        for note in results["data"]["notes"]
+        if note.startswith("Left out") or re.search("previous round|now that", note)
+    ]
     lines += remarks
     for line in (*lines, f"Report: {outdir / 'report.html'}"):
         console.print(line, soft_wrap=True)

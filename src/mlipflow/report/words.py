@@ -88,6 +88,7 @@ def _gain(results: Entry) -> Iterator[str]:
 
 def cautions(results: Entry) -> list[str]:
     lines = [results["note"]] if results["note"] else []
+    lines += results["data"].get("cautions", [])
     if unseen := results["data"]["unseen_elements"]:
         lines.append(f"No training structure has {listing(unseen, 30)}, which the test set has.")
     if not target_of(results).has_forces and results["foundation"]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mlipflow.data.dataset import Dataset
 from mlipflow.data.discover import Input, digests, discover
+from mlipflow.data.formats import CSV
 from mlipflow.data.roles import LEARNT_FROM, OWN, Role, Subset
 from mlipflow.data.sets import Pool
 from mlipflow.errors import UserError, listing
@@ -44,18 +45,19 @@ class Files(Record):
         found.append(discover([self.atom_energies] if self.atom_energies else []))
         if earlier := self.earlier:
             found.append(discover([*earlier.written.values(), *earlier.listed]))
-            found.append([Input(Path(earlier.split_csv), "csv")] if earlier.split_csv else [])
+            found.append([Input(Path(earlier.split_csv), CSV)] if earlier.split_csv else [])
         return list(chain(*found))
 
 
 class WasRead(Record):
     atom_energies: dict[str, float]  # of isolated atoms, in eV; empty unless each element has one
     notes: list[str]
+    cautions: list[str]
 
 
 class Read(Step[WasRead]):
     kind, result_type = "read", WasRead
-    libraries, also_uses = ("ase", "pymatgen-core", "dpdata", "vesin"), ("data/readers/*.py",)
+    libraries, also_uses = ("ase", "pymatgen-core", "dpdata", "vesin", "numba"), ("data/readers/*.py",)
 
     files: Files
     digests: dict[str, str]  # of those files
@@ -72,15 +74,16 @@ class Read(Step[WasRead]):
         ):
             found = self._collected()
             pool, notes = self._pooled(found)
+            self._refuse_mixed_levels(pool)
             energies = self._atom_energies(found, pool, notes)
             if self.files.find() != inputs:
                 raise UserError("Data files came or went while they were read. Run the study again.")
         pool.save(folder / POOL)
         write_json(folder / LEFT_OUT, [asdict(entry) for each in found.values() for entry in each.left_out])
-        return WasRead(atom_energies=energies, notes=notes)
+        cautions = [caution for each in found.values() for caution in each.cautions]
+        return WasRead(atom_energies=energies, notes=notes, cautions=cautions)
 
     def _collected(self) -> dict[Role, "Collection"]:
-        from mlipflow.data import theory
         from mlipflow.data.collect import collect, refuse_faults
         from mlipflow.data.readers.labels import ReadOptions
 
@@ -89,13 +92,17 @@ class Read(Step[WasRead]):
             if names := self.files.by_role.get(role.setting):
                 to_split = role == Role.DATA
                 reading = self.reading if to_split else self.reading.model_copy(update={"group_key": None})
-                options = ReadOptions(reading, self.target if role.labelled else None)
+                options = ReadOptions(reading, self.target if role.labelled else None, is_main=to_split)
                 found[role] = collect(names, options, self.selection if to_split else None)
                 refuse_faults(found[role], names, self.reading)
-        for one_level in (OWN, (Role.OTHER_DATA,)) if not self.reading.mix_settings else ():
-            if clashes := theory.conflicts(s for role in one_level if role in found for s in found[role].data.sources):
-                raise UserError("\n".join(clashes))
         return found
+
+    def _refuse_mixed_levels(self, pool: Pool) -> None:
+        from mlipflow.data.contradictions import conflicts
+
+        for one_level in (OWN, (Role.OTHER_DATA,)) if not self.reading.mix_settings else ():
+            if clashes := conflicts(pool.data.take(np.flatnonzero(pool.has_role(*one_level)))):
+                raise UserError("\n".join(clashes))
 
     def _pooled(self, found: dict[Role, "Collection"]) -> tuple[Pool, list[str]]:
         from mlipflow.data import rounds
@@ -106,7 +113,7 @@ class Read(Step[WasRead]):
         pool = Pool(data, np.repeat(list(found), list(map(len, each))), np.full(len(data), Subset.UNASSIGNED))
         if not (earlier := self.files.earlier):
             return pool, []
-        options = ReadOptions(earlier.reading, self.target)
+        options = ReadOptions(earlier.reading, self.target, is_main=False)
         if earlier.split_csv:
             return rounds.with_earlier(pool, rounds.listed_sets(Path(earlier.split_csv), options))
         return rounds.with_earlier(pool, rounds.written_sets(earlier.written, options))

@@ -4,10 +4,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from mlipflow.data.frame import LeftOut
 from mlipflow.data.roles import Subset
+from mlipflow.data.seen import Seen
 from mlipflow.data.sets import ALL_DATA, SET_NAMES, Pool
 from mlipflow.files import read_json, write_json
 from mlipflow.models.folder import seen_structures
@@ -27,7 +26,7 @@ class WasSplit(Record):
 
 
 class Split(Step[WasSplit]):
-    kind, result_type, libraries = "split", WasSplit, ("vesin",)
+    kind, result_type, libraries = "split", WasSplit, ("vesin", "numba")
 
     pool: Stored
     unread: Stored  # what reading left out
@@ -44,7 +43,7 @@ class Split(Step[WasSplit]):
         from mlipflow.data.theory import level_of_theory
 
         context.report("splitting")
-        pool, remembered = Pool.open(Path(self.pool.path)), np.empty(0, np.uint64)
+        pool, remembered = Pool.open(Path(self.pool.path)), Seen()
         if self.foundation:
             with unchanged(self.foundation):
                 remembered = seen_structures(Path(self.foundation.path))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mlipflow.data.dataset import Dataset
-from mlipflow.data.fingerprints import fingerprints
+from mlipflow.data.seen import Seen
 from mlipflow.errors import UserError
 from mlipflow.models.folder import seen_structures, write_notes
 from mlipflow.records import Stored, TargetField
@@ -41,6 +41,8 @@ class Train(Step[Trained]):
         from mlipflow.families.family import TrainingJob
 
         family, train = context.family(self.foundation, self.device), self.train.load()
+        if not train.rows["weight"].any():
+            raise UserError("Every training structure has a weight of 0. Check config_weight or --weight-key.")
         recipe = sized(self.recipe, train)
         job = TrainingJob(
             target=self.target,
@@ -63,15 +65,15 @@ class Train(Step[Trained]):
 
         context.report("starting")
         with unchanged(self.foundation) if self.foundation else nullcontext():
-            seen = [fingerprints(each) for each in (job.train, job.val, job.replay) if each]
-            seen += [seen_structures(job.foundation)] if job.foundation and not self.from_scratch else []
+            inherited = seen_structures(job.foundation) if job.foundation and not self.from_scratch else Seen()
             model = family.start(job)
         history, runtime = family.train(model, job, folder / MODEL, folder / CHECKPOINT, progress)
         if not all(np.isfinite(list(history.curve[0].values()))):
             raise UserError(
                 "The starting model's validation loss is not finite. Check the data with `mlipflow inspect`."
             )
-        write_notes(folder / MODEL, {"target": self.target.name, "elements": train.elements}, np.concatenate(seen))
+        seen = sum((Seen.of(each) for each in (job.train, job.val, job.replay) if each), inherited)
+        write_notes(folder / MODEL, {"target": self.target.name, "elements": train.elements}, seen)
         (folder / CHECKPOINT).unlink(missing_ok=True)
         return Trained(
             steps=history.epochs * -(-len(train) // recipe.batch_size),

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mlipflow.data.fingerprints import fingerprints
 from mlipflow.data.predictions import Predictions
+from mlipflow.data.seen import Seen
 from mlipflow.models.folder import about, seen_structures, write_notes
 from mlipflow.models.references import fit_shift, on_one_scale, roughness, with_atom_energies
 from mlipflow.records import Record, Stored, TargetField
@@ -51,7 +51,7 @@ class ZeroShot(Step[References]):
             saved, learnt = folder / name / "model", notes | {"target": self.target.name}
             family.save_with_references(model, references, saved)
             if name == "fitted":
-                write_notes(saved, learnt | {"elements": train.elements}, np.concatenate([seen, fingerprints(train)]))
+                write_notes(saved, learnt | {"elements": train.elements}, seen + Seen.of(train))
             else:
                 write_notes(saved, learnt, seen)
             for scored in self.target.scored_sets:

@@ -32,8 +32,9 @@ class MicroBatch:
 class Examples:
     """A data set as one model's network must see it."""
 
-    def __init__(self, data: Dataset, model: Model, labels: Predictions | None = None) -> None:
+    def __init__(self, data: Dataset, model: Model, labels: Predictions | None = None, weighted: bool = False) -> None:
         self.data, self.network = data, model.network
+        self.weights = data.rows["weight"] / data.rows["weight"].mean() if weighted else np.ones(len(data))
         labels = labels or Predictions.labels_of(data)
         self.labels = labels._replace(energy=(labels.energy - data.composition @ model.references) / data.natoms)
         self._graphs: dict[int, Graph] = {}
@@ -69,7 +70,9 @@ def micro_batches(network: Network, samples: Sequence[Sample]) -> Iterator[Micro
     for examples, indices, weight in samples:
         labels.append(examples.labels.take(examples.data, indices))
         known = [np.isfinite(label) for label in labels[-1]]
-        weights.append(Predictions(*(each * (weight / max(each.sum(), 1)) for each in known)))
+        own = weight * examples.weights[indices]
+        by_row = (own, np.repeat(own, examples.data.natoms[indices])[:, None], own[:, None, None])
+        weights.append(Predictions(*(each * w / max(each.sum(), 1) for each, w in zip(known, by_row, strict=True))))
     values = [np.where(np.isfinite(each), each, 0) for each in Predictions.join(labels)]
     columns = [
         [torch.from_numpy(each).to(network.dtype) for each in arrays] for arrays in (values, Predictions.join(weights))

@@ -53,7 +53,7 @@ class Learner:
         self._sums += figures.detach()
         pieces = [gradient.flatten() for gradient in gradients]
         if inputs.first:
-            torch.cat(pieces, out=self._gradient)
+            torch.cat([piece.detach() for piece in pieces], out=self._gradient)
         else:
             self._gradient += torch.cat(pieces)
         if inputs.last:

@@ -64,7 +64,7 @@ class Training:
         derivatives = model.target.has_forces
         # Labelled by the starting model with the case's own references, replayed structures are on the data's scale.
         replay = Examples(self.replay, model, model.predict(self.replay)) if self.replay else None
-        batches = Epochs(Examples(self.train, model), replay, self.recipe.batch_size, self.seed)
+        batches = Epochs(Examples(self.train, model, weighted=True), replay, self.recipe.batch_size, self.seed)
         fit = Fit(batches, Examples(self.val, model) if self.val else None, self.recipe, derivatives, checkpoint)
         fit.report = report or fit.report
         history = fit.run(epochs)

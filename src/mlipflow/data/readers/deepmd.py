@@ -30,5 +30,8 @@ def read_deepmd(path: Path, options: ReadOptions) -> Iterator[Frame]:
         pbc = np.full(3, not data.get("nopbc"))
         for k, (positions, cell) in enumerate(zip(data["coords"], data["cells"], strict=True)):
             values = {key: data[name][k] for key, name in ARRAYS.items() if name in data}
-            yield labeller.label(Frame(numbers, positions.astype(float), cell.astype(float), pbc), values, index)
+            arrays = {"force": values.pop("force")} if "force" in values else {}
+            yield labeller.label(
+                Frame(numbers, positions.astype(float), cell.astype(float), pbc), values, index, arrays
+            )
             index += 1

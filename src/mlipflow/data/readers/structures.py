@@ -2,14 +2,16 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
+from mlipflow import limits
 from mlipflow.data.elements import numbers_of
 from mlipflow.data.frame import Frame, LeftOut, Source
+from mlipflow.data.json_records import parsed
 from mlipflow.data.readers.labels import ReadOptions
 from mlipflow.data.text import lines_of
 
@@ -24,7 +26,9 @@ def to_frame(structure: Any) -> Frame:
     if isinstance(structure, str):
         if len(structure) == SPREADSHEET_CELL:
             raise Unusable("a spreadsheet cut the structure short")
-        structure = orjson.loads(structure) if structure.lstrip().startswith("{") else _parse_cif(structure)
+        structure = (
+            parsed(structure.encode(), "A structure") if structure.lstrip().startswith("{") else _parse_cif(structure)
+        )
     if not structure:
         raise Unusable("no structure")
     sites, lattice = structure["sites"], structure.get("lattice")
@@ -44,6 +48,8 @@ def to_frame(structure: Any) -> Frame:
 def _parse_cif(text: str) -> dict[str, Any]:
     from pymatgen.io.cif import CifParser
 
+    if len(text) > limits.BYTES_PER_CIF:
+        raise Unusable(f"a CIF of over {limits.BYTES_PER_CIF:,} bytes, which is the limit")
     try:
         with warnings.catch_warnings(action="ignore"):
             parser = CifParser.from_str(text.replace("\N{NO-BREAK SPACE}", " "))
@@ -59,7 +65,7 @@ def _parse_cif(text: str) -> dict[str, Any]:
 
 def read_cif(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     try:
-        frame = to_frame("".join(lines_of(path)))
+        frame = to_frame("".join(islice(lines_of(path), limits.BYTES_PER_CIF + 1)))
     except Unusable as reason:
         yield LeftOut(str(path), 0, str(reason), path.stem)
     else:

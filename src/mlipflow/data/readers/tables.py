@@ -7,8 +7,10 @@ from pathlib import Path
 
 from mlipflow import limits
 from mlipflow.data.frame import Frame, LeftOut
-from mlipflow.data.readers.labels import NAMES, Labeller, ReadOptions, tidy
-from mlipflow.data.readers.records import STRUCTURE_KEYS, read_records
+from mlipflow.data.readers.keys import NAMES, tidy
+from mlipflow.data.readers.labels import ASE_STRESS, ReadOptions
+from mlipflow.data.readers.layouts import STRUCTURE_KEYS
+from mlipflow.data.readers.records import read_records
 from mlipflow.data.text import lines_of
 from mlipflow.errors import UserError
 
@@ -19,10 +21,13 @@ def read_csv(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     lines = lines_of(path)
     for line in islice(lines, 50):  # a title may stand above the header
         for delimiter in DELIMITERS:
-            header = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            header = [
+                name.strip()
+                for name in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+            ]
             if any(tidy(name) in STRUCTURE_KEYS for name in header):
                 header = [tidy(name) if tidy(name) in STRUCTURE_KEYS + NAMES else name for name in header]
-                return read_records(_records(path, header, _rows(lines, delimiter)), Labeller(path, "CSV", options))
+                return read_records(_records(path, header, _rows(lines, delimiter)), path, "CSV", options, ASE_STRESS)
     raise UserError(f"{path} has no column named 'structure' or 'cif'. Give the structures' column one of these names.")
 
 
@@ -37,9 +42,14 @@ def _records(path: Path, header: list[str], rows: Iterator[list[str]]) -> Iterat
 
 
 def _rows(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+    def checked(line: str) -> str:
+        if line.count(delimiter) > limits.VALUES_PER_RECORD:
+            raise ValueError(f"a row has over {limits.VALUES_PER_RECORD:,} cells, which is the limit")
+        return line
+
     csv.field_size_limit(limits.BYTES_PER_RECORD)
     try:
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+        for row in csv.reader(map(checked, lines), delimiter=delimiter, skipinitialspace=True, strict=True):
             if any(cell.strip() for cell in row):
                 yield row
     except csv.Error as error:
@@ -65,7 +75,7 @@ def read_id_prop(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
             cif = _cif(path, record["id"])
             yield record | {"cif": "".join(lines_of(cif)) if cif.is_file() else ""}
 
-    return read_records(with_cifs(), Labeller(path, "CIF folder", options))
+    return read_records(with_cifs(), path, "CIF folder", options, ASE_STRESS)
 
 
 def _cif(table: Path, name: str) -> Path:

@@ -1,152 +1,96 @@
-"""VASP's OUTCAR and vasprun.xml: the same labels and the same account of the settings from both."""
+"""VASP's settings: the same account of them from each of its outputs."""
 
-import re
-import warnings
-from collections.abc import Iterator, Mapping
-from itertools import count, islice
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from mlipflow import units
-from mlipflow.data.frame import Frame, LeftOut, Source
-from mlipflow.data.readers.labels import ASE_STRESS, VASP_STRESS, ReadOptions, to_stress
-from mlipflow.data.text import lines_of
-from mlipflow.targets import POTENTIAL
+from mlipflow.data.elements import element_in
+from mlipflow.data.readers.labels import VASP_STRESS, stress_factor
+from mlipflow.data.readers.steps import NOT_SCF, UNCONVERGED, Run, Step, numbers_in
 
-UNCONVERGED = "SCF not converged"
 MACHINE_LEARNED = "predicted by VASP's force field"
-STEP_END = "FREE ENERGIE OF THE ION-ELECTRON SYSTEM"
+RESPONSE = "a step of linear response"
+KBAR = stress_factor(*VASP_STRESS, 1.0)  # with VASP's sign
+POTCAR_FUNCTIONALS = {"PAW_PBE": "PE", "PAW_GGA": "91", "PAW_RPBE": "RP", "PAW": "CA", "US": "CA"}
+SAME_DISPERSION = {1: 10, 2: 20}  # of IVDW
 
 
-def read_outcar(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
-    from ase.io.vasp_parsers import vasp_outcar_parsers as ase
+class Tags:
+    """INCAR's tags, as text or as values."""
 
-    lines = lines_of(path)
-    header = _until(lines, r"Iteration +\d|ML FORCE|\(ML\)")
-    text = "".join(header)
-    if not re.search(r"Iteration +\d|ML", "".join(header[-1:])):
-        raise EOFError("it ends before its first step")
-    tags = _outcar_tags(text)
-    keys = {"energy": "free energy TOTEN", "forces": "TOTAL-FORCE", "stress": "in kB"}
-    source = Source(str(path), "OUTCAR", keys, theory=_theory(tags, re.findall(r"TITEL\s*=(.*)", text)))
-    species = ase.OutcarHeaderParser([ase.SpeciesTypes(), ase.IonsPerSpecies()]).build(header)
-    parser = ase.OutcarChunkParser(species, [ase.Cell(), ase.PositionsAndForces(), ase.Stress(), ase.Energy()])
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = dict(values)
 
-    indices, after_scf = count(), False
-    while (step := _until(lines, STEP_END)) and STEP_END in step[-1]:
-        learned, ending = "ML" in step[-1], list(islice(lines, 4))
-        if len(ending) < 4 or not ending[-1].endswith("\n"):
-            break
-        cycles = re.findall(r"Iteration +\d+\( *(\d+)\)", text := "".join(step))
-        if learned and not after_scf:  # after an SCF step, the force field only repeats that step
-            yield LeftOut(str(path), next(indices), MACHINE_LEARNED)
-        elif not learned and ("EDIFF was not reached" in text or int(cycles[-1] if cycles else 1) >= int(tags["NELM"])):
-            yield LeftOut(str(path), next(indices), UNCONVERGED)
-        elif not learned:
-            yield from_results(parser.build(step + ending), source, next(indices), options)
-        after_scf = not learned
-    if not any("General timing" in line for line in step):
-        raise EOFError("VASP had not finished")
+    def text(self, name: str) -> str:
+        """Empty for one that is off or absent."""
+        text = next(iter(str(self.values.get(name)).upper().replace("!", " ").replace("#", " ").split()), "").strip(
+            ".;"
+        )
+        return "" if text in ("NONE", "F", "FALSE", "--", "0") else text
+
+    def numbers(self, name: str) -> list[float]:
+        return numbers_in(str(self.values.get(name, "")))
+
+    def number(self, name: str, default: float = 0.0) -> float:
+        return next((each for each in self.numbers(name) if each == each), default)
 
 
-def _until(lines: Iterator[str], pattern: str) -> list[str]:
-    taken, search = [], re.compile(pattern).search
-    for line in lines:
-        taken.append(line)
-        if search(line):
-            break
-    return taken
+def potcar_element(title: str) -> str:
+    first, *rest = title.split()
+    return element_in(rest[0] if first.startswith(("PAW", "US")) else first)
 
 
-def _outcar_tags(header: str) -> dict[str, Any]:
-    # The last value is the one that VASP used; earlier ones echo the INCAR.
-    names = "NELM|ENCUT|METAGGA|GGA|LHFCALC|AEXX|IVDW|LUSE_VDW"
-    tags: dict[str, Any] = dict(re.findall(rf"^\s*({names})\s*=\s*([^\s;]+)", header, re.MULTILINE))
-    for name in ("LDAUL", "LDAUU", "LDAUJ"):
-        if match := re.search(rf"for each species {name} =(.*)", header):
-            tags["LDAU"], tags[name] = True, match[1].split()
-    return tags
+def set_up(run: Run, tags: Tags, potcars: Sequence[str], counts: Sequence[int], valences: Sequence[float]) -> None:
+    """The level of theory and the charge."""
+    run.theory = {"code": "VASP", "VASP functional": _functional(tags, potcars), "dispersion": _dispersion(tags)}
+    if cutoff := tags.number("ENCUT"):
+        run.theory["cutoff"] = f"{cutoff:.0f} eV"
+    if "LASPH" in tags.values:
+        run.theory["aspherical terms (LASPH)"] = "on" if tags.text("LASPH") else "off"
+    for setting, name in (("spin-orbit coupling", "LSORBIT"), ("solvent", "LSOL")):
+        run.theory[setting] = "on" if tags.text(name) else "none"
+    run.theory["electric field"] = f"{tags.number('EFIELD'):g} eV/Å"
+
+    hubbard: dict[str, set[str]] = {}
+    shells, us, js = (tags.numbers(name) + [0.0] * len(potcars) for name in ("LDAUL", "LDAUU", "LDAUJ"))
+    for potcar, shell, u, j in zip(potcars, shells, us, js, strict=False):
+        run.theory[f"POTCAR of {potcar_element(potcar)}"] = " ".join(potcar.split()[:3])
+        effective = u - j if tags.text("LDAU") and shell >= 0 else 0
+        hubbard.setdefault(potcar_element(potcar), set()).add(f"{effective:.1f} eV")
+    run.theory |= {f"U of {element}": " and ".join(sorted(values)) for element, values in hubbard.items()}
+
+    if (electrons := tags.number("NELECT")) and len(valences) == len(counts) > 0:
+        neutral = float(np.dot(counts, valences))
+        if abs(neutral - electrons) > 0.005:
+            run.charge = round(neutral - electrons, 3)
+            run.source.keys["charge"] = f"NELECT is {electrons:g} where ZVAL gives {neutral:g}"
 
 
-def _theory(tags: Mapping[str, Any], potcars: list[str]) -> dict[str, str]:
-    def on(name: str) -> bool:
-        return str(tags.get(name)).strip(". ").upper() not in ("NONE", "F", "FALSE", "--", "0", "")
-
-    gga = str(tags["GGA"]) if on("GGA") else "PE" if all("PBE" in potcar for potcar in potcars) else "the POTCAR's"
-    functional = (str(tags["METAGGA"])[:5] if on("METAGGA") else gga).upper()  # OUTCAR prints five letters
-    theory = {
-        "VASP functional": functional + (f" with {float(tags['AEXX']):g} exact exchange" if on("LHFCALC") else ""),
-        "dispersion": f"IVDW={tags['IVDW']}" if on("IVDW") else "non-local" if on("LUSE_VDW") else "none",
-        "cutoff": f"{float(tags['ENCUT']):.0f} eV",
-    }
-    for k, potcar in enumerate(potcars):
-        element = re.split(r"[^A-Za-z]", potcar.split()[1])[0]
-        u = float(tags["LDAUU"][k]) - float(tags["LDAUJ"][k]) if on("LDAU") and int(tags["LDAUL"][k]) >= 0 else 0
-        theory |= {f"POTCAR of {element}": " ".join(potcar.split()), f"U of {element}": f"{u:.1f} eV"}
-    return theory
+def _functional(tags: Tags, potcars: Sequence[str]) -> str:
+    of_potcar = POTCAR_FUNCTIONALS.get(potcars[0].split()[0], "the POTCAR's") if potcars else "PE"
+    name = tags.text("XC") or tags.text("METAGGA")[:5] or tags.text("GGA")[:2] or of_potcar  # OUTCAR cuts names so
+    if tags.text("LHFCALC"):
+        name += f" with {tags.number('AEXX', 0.25):.3g} exact exchange"
+        name += f", screened at {screening:.3g}/Å" if (screening := tags.number("HFSCREEN")) else ""
+    return name
 
 
-def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
-    try:
-        run, cut = _parse_vasprun(path, strict=True), None
-    except (ParseError, SyntaxError) as error:
-        cut = EOFError(f"its XML breaks off: {error}")
-        try:
-            run = _parse_vasprun(path, strict=False)
-        except (AttributeError, IndexError, SyntaxError):
-            raise cut from error
-    tags = {"ENCUT": run.parameters.get("ENMAX"), **run.parameters, **run.incar}
-    tags |= {name: run.parameters[name] for name in ("LDAUL", "LDAUU", "LDAUJ") if name in run.parameters}
-    keys = {"energy": "e_fr_energy", "forces": "forces", "stress": "stress"}
-    source = Source(str(path), "vasprun.xml", keys, theory=_theory(tags, run.potcar_symbols))
-
-    computed = list(reversed(run.ionic_steps))
-    for index, entry in enumerate(run.md_data or run.ionic_steps):
-        if not computed or (run.md_data and computed[-1]["structure"] != entry["structure"]):
-            yield LeftOut(str(path), index, MACHINE_LEARNED)
-        elif len((step := computed.pop())["electronic_steps"]) >= tags["NELM"]:
-            yield LeftOut(str(path), index, UNCONVERGED)
-        else:
-            yield _vasprun_frame(step, float(tags.get("PSTRESS", 0)), source, index, options)
-    if cut:
-        raise cut
+def _dispersion(tags: Tags) -> str:
+    if method := int(tags.number("IVDW")) or bool(tags.text("LVDW")):
+        return f"IVDW={SAME_DISPERSION.get(method, method)}"
+    return "non-local" if tags.text("LUSE_VDW") else "none"
 
 
-def _parse_vasprun(path: Path, strict: bool) -> Any:
-    from pymatgen.io.vasp import Vasprun
-
-    with warnings.catch_warnings(action="ignore"):
-        return Vasprun(path, parse_dos=False, parse_eigen=False, parse_potcar_file=False, exception_on_bad_xml=strict)
-
-
-def _vasprun_frame(step: dict[str, Any], pressure: float, source: Source, index: int, options: ReadOptions) -> Frame:
-    crystal = step["structure"]
-    frame = Frame(
-        np.array(crystal.atomic_numbers), crystal.cart_coords, crystal.lattice.matrix.copy(), np.ones(3, bool)
-    )
-    energy = step["e_fr_energy"] - pressure * units.STRESS["kbar"] * frame.volume  # vasprun.xml holds the enthalpy
-    return _labelled(frame, {**step, "energy": energy}, VASP_STRESS, source, index, options)
-
-
-def from_results(atoms: Any, source: Source, index: int, options: ReadOptions) -> Frame:
-    """A step that ASE parsed from a DFT code's output."""
-    results = atoms.calc.results
-    results = {**results, "energy": results.get("free_energy", results["energy"])}
-    return _labelled(Frame.from_atoms(atoms), results, ASE_STRESS, source, index, options)
-
-
-def _labelled(
-    frame: Frame, results: dict[str, Any], stress: tuple[str, str], source: Source, index: int, options: ReadOptions
-) -> Frame:
-    frame.source, frame.index, frame.group = source, index, f"run={source.path}"
-    if options.target is POTENTIAL:
-        given = {
-            k: v for k, v in results.items() if getattr(options.reading, f"{k}_key", "none") != "none" and v is not None
-        }
-        frame.energy = given.get("energy")
-        frame.forces = np.array(given["forces"], float) if "forces" in given else None
-        frame.stress = to_stress(np.array(given["stress"], float), *stress, frame.volume) if "stress" in given else None
-    return frame
+def judged(step: Step, tags: Tags, cycles: int, is_first: bool) -> Step:
+    """Without what is no label. `cycles` are the step's SCF iterations; 0 if unknown."""
+    problem = step.problem
+    if tags.number("ICHARG") >= 10 or tags.number("IALGO") in (2, 3, 4, 90) or tags.text("ALGO") in ("NONE", "NOTHING"):
+        problem = NOT_SCF
+    elif not is_first and (tags.text("LEPSILON") or tags.text("LCALCEPS") or tags.number("IBRION") in (7, 8)):
+        problem = RESPONSE
+    elif cycles >= tags.number("NELM", 60):
+        problem = problem or UNCONVERGED
+    # With ISIF = 1 only the trace is right. Its default is 0 in MD and with exact exchange, when none is printed.
+    return replace(step, problem=problem, stress=step.stress if tags.number("ISIF", 2) >= 2 else None)

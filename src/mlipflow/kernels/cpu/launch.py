@@ -20,22 +20,12 @@ from numba.core import cgutils
 from numba.core.compiler import Flags
 from numba.extending import intrinsic
 
+from mlipflow.compiling import cached_if_possible
+
 WORK_PER_THREAD = 20_000  # operations on vectors; for less, waking a thread doesn't pay
 _OPENMP = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 _BODIES: dict[str, Callable[..., None]] = {}
 recorded_calls: ContextVar[list[Callable[[], Any]] | None] = ContextVar("recorded_calls", default=None)
-
-
-def cached_if_possible(jit: Callable[..., Any], **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """numba caches beside the source or in the user's cache folder, and raises if it can write to neither."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            return jit(cache=True, **options)(function)
-        except RuntimeError:
-            return jit(**options)(function)
-
-    return decorate
 
 
 class Kernel:
