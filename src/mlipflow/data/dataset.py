@@ -110,6 +110,8 @@ class Dataset:
         )
 
     def take(self, indices: np.ndarray) -> "Dataset":
+        if len(indices) == len(self) and np.array_equal(indices, np.arange(len(self))):
+            return self
         rows = self.rows[indices]
         rows["start"] = np.cumsum(rows["natoms"]) - rows["natoms"]
         texts = {key: [column[k] for k in indices] for key, column in self.texts.items()}

@@ -30,7 +30,11 @@ def families(data: Dataset, twins: np.ndarray, trust_groups: bool = False) -> np
     ends = is_run & ((np.diff(inverse, prepend=-1) != 0) | (np.diff(inverse, append=-1) != 0))
     for candidates, near in ((unplaced, NEAR), (ends, NEXT_STEP)):
         for series in _same_atoms(data, np.flatnonzero(candidates)):
-            first, second, distance = nearest(coordinates(data.take(series)))
+            points = coordinates(data.take(series))
+            if (np.linalg.norm(np.diff(points, axis=0), axis=1) < near).all():  # one chain, with no search
+                links.append(np.stack([series[:-1], series[1:]]))
+                continue
+            first, second, distance = nearest(points)
             links.append(series[np.stack([first, second])[:, distance < near]])
     return components(np.concatenate(links, axis=1), len(data))
 
@@ -60,13 +64,14 @@ def coordinates(series: Dataset) -> np.ndarray:
     positions = positions - positions[:, :1]
     cells = series.rows["cell"].copy()
     cells[np.abs(np.linalg.det(cells)) < 1e-6] = 100 * np.eye(3)  # no cell: one too large to wrap in
-    angles = 2 * np.pi * positions @ np.linalg.inv(cells)
+    angles = (2 * np.pi * (positions @ np.linalg.inv(cells) % 1)).astype(np.float32)
     lengths = np.median(np.linalg.norm(cells, axis=2), axis=0)
     # Measured from the first atom, each displacement holds that atom's too: hence the 2.
-    radii = lengths / (2 * np.pi * np.sqrt(2 * len(chosen)))
+    radii = (lengths / (2 * np.pi * np.sqrt(2 * len(chosen)))).astype(np.float32)
     parts = (np.cos(angles) * radii, np.sin(angles) * radii, cells / lengths[:, None] * STRAIN_LENGTH)
-    points = np.concatenate([part.reshape(count, -1) for part in parts], axis=1)
-    return (points - points.mean(0)).astype(np.float32)
+    points = np.concatenate([part.reshape(count, -1) for part in parts], axis=1, dtype=np.float32)
+    points -= points.mean(0, float)
+    return points
 
 
 def nearest(points: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -79,9 +79,10 @@ class Likeness:
         _, kind, sizes = np.unique(self.sketches["composition"], return_inverse=True, return_counts=True)
         chance, random = np.full(len(sizes), np.inf), np.random.default_rng(0)
         by_kind = np.split(np.argsort(kind, kind="stable"), np.cumsum(sizes)[:-1])
-        for k in np.flatnonzero(sizes >= MANY):
-            first, second = random.choice(by_kind[k], (2, 100))
-            distances = self._distances(self.sketches, first, second)
+        common = np.flatnonzero(sizes >= MANY)
+        drawn = np.array([random.choice(by_kind[k], (2, 100)) for k in common], int).reshape(-1, 2, 100)
+        apart = self._distances(self.sketches, drawn[:, 0].ravel(), drawn[:, 1].ravel()).reshape(-1, 100)
+        for k, distances in zip(common, apart, strict=True):
             if len(unlike := distances[distances > COPY]):
                 freedoms = max(3 * np.median(self.data.natoms[by_kind[k]]) - 3, 3)
                 chance[k] = OF_USUAL * np.median(unlike) * (SYMMETRIES * sizes[k]) ** (-1 / freedoms)
