@@ -1,4 +1,4 @@
-"""The time and memory of splitting 50,000 frames: `python benchmarks/splitting.py KIND`, for md, rattles or compounds."""
+"""Splitting 50,000 frames: `python benchmarks/splitting.py KIND`, for md, rattles or compounds."""
 
 import resource
 import sys

@@ -133,6 +133,14 @@ def test_dispersion_that_is_printed_late_and_potcars_without_titles_are_seen(tmp
     assert len(found) == 2 and "dispersion" in found[0] and "POTCAR of Cu" in found[1]
 
 
+def test_dispersion_that_a_vasprun_does_not_record_shows_in_its_energy(tmp_path):
+    energy = STEPS[1].get_potential_energy()
+    start, _, end = dft_outputs.vasprun(STEPS[1:2]).rpartition(f"{energy:.10f}")
+    texts = {"a/vasprun.xml": dft_outputs.vasprun(STEPS[:1]), "b/vasprun.xml": f"{start}{energy - 0.3:.10f}{end}"}
+    (conflict,) = conflicts(read(in_folder(tmp_path, texts)).data)
+    assert "dispersion" in conflict
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
@@ -194,11 +202,13 @@ def test_only_the_trace_is_computed_under_isif_1(tmp_path):
         lambda text: re.sub(r" +(-\d+\.\d{10})", r"\1", text),  # columns that touch
         lambda text: re.sub(r"(?m)^((?: +-?\d+\.\d{10}){6})", r"\1  0.1 0.2 0.3", text),  # the vdW force's columns
         lambda text: text.replace("   GGA", "   NBANDS= ****\n   ISIF = ***\n   SYSTEM = Müller\n   GGA"),
+        lambda text: re.sub(r"(?s)(  FORCE on cell.*?)(  FREE ENERGIE.*?sigma->0.*?\n)", r"\2\1", text),  # VASP 5.2.2
         lambda text: text.replace("type = 2 2", "type =   2\n   2"),
     ],
 )
 def test_odd_forms_of_an_outcar(changed, tmp_path):
-    (tmp_path / "OUTCAR").write_bytes(changed(dft_outputs.outcar(STEPS)).encode("latin-1"))
+    assert changed(text := dft_outputs.outcar(STEPS)) != text
+    (tmp_path / "OUTCAR").write_bytes(changed(text).encode("latin-1"))
     assert_holds(read(tmp_path).data)
 
 

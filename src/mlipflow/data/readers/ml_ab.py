@@ -53,6 +53,5 @@ class MlAb(Log):
             raise EOFError("it ends inside a stress")
         six = np.array(numbers_in(lines[1], 3) + numbers_in(lines[5], 3))
         self.step.stress = to_stress(six, *VASP_STRESS, 1.0, "xy,yz,xz")
-        self.step.energy = np.nan if self.step.energy is None else self.step.energy
-        self.end_step()
+        self.end_step(always=True)
         self.finished = self.run.count >= self.promised

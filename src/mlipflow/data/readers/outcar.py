@@ -34,7 +34,7 @@ class Outcar(Log):
         """A file may hold several runs."""
         self.tags, self.potcars, self.valences, self.counts = vasp.Tags({}), list[str](), list[float](), list[int]()
         self.step, self.cycles, self.is_first, self.after_scf, self.finished = Step(), 0, True, False, False
-        self.run.charge = 0.0
+        self.run.charge, self.learned = 0.0, False
 
     @on(r"POTCAR:\s*(\S.*)")
     def potcar(self, title: str) -> None:
@@ -75,8 +75,8 @@ class Outcar(Log):
 
     @on(r"-+ *Iteration +[\d*]+\( *(\d+)\)")
     def iteration(self, cycle: str) -> None:
-        if self.step.energy is None:
-            self.cycles = int(cycle)
+        self._finish()
+        self.cycles = int(cycle)
 
     @on(r"-+ aborting loop (?:EDIFF was not reached|.*unconverged)")
     def gave_up(self) -> None:
@@ -94,11 +94,26 @@ class Outcar(Log):
     def atoms(self) -> None:
         table = self.table(count=len(self.run.numbers), columns=6)
         self.step.positions, self.step.forces = table[:, :3].copy(), table[:, 3:].copy()
+        self._finish()
 
     @on(r"(ML )?FREE ENERGIE OF THE ION-ELECTRON")
     def energy(self, learned: str | None) -> None:
+        """It comes after the forces, or before them up to VASP 5.2."""
+        self._finish()
         self.step.energy = number_in(self.rows(r"free +energy.*TOTEN *=(.*)", 1)[0][1])
-        if not learned:
+        self.learned = bool(learned)
+        if self.step.positions is not None:
+            self._finish()
+
+    @on(r"General timing")
+    def end(self) -> None:
+        self._finish()
+        self.step, self.finished = Step(), True
+
+    def _finish(self) -> None:
+        if self.step.energy is None:
+            return
+        if not self.learned:
             vasp.set_up(self.run, self.tags, self.potcars, self.counts, self.valences)
             self.step = vasp.judged(self.step, self.tags, self.cycles, self.is_first)
         elif self.after_scf:  # the force field only repeats that step
@@ -106,8 +121,4 @@ class Outcar(Log):
         else:
             self.step.problem = vasp.MACHINE_LEARNED
         self.end_step()
-        self.cycles, self.is_first, self.after_scf = 0, False, not learned
-
-    @on(r"General timing")
-    def end(self) -> None:
-        self.step, self.finished = Step(), True
+        self.cycles, self.is_first, self.after_scf = 0, False, not self.learned

@@ -123,9 +123,9 @@ class Log:
         self.end_step()
         yield from self._ready or ([] if self.run.count else [LeftOut(str(self.path), 0, "no total energy")])
 
-    def end_step(self) -> None:
+    def end_step(self, always: bool = False) -> None:
         """Hand the step on, if it got as far as an energy or a problem."""
-        if self.step.energy is not None or self.step.problem:
+        if always or self.step.energy is not None or self.step.problem:
             self._ready.append(self.run.entry(self.step))
             self.step = Step()
 

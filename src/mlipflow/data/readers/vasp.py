@@ -11,6 +11,7 @@ from mlipflow.data.readers.labels import VASP_STRESS, stress_factor
 from mlipflow.data.readers.steps import NOT_SCF, UNCONVERGED, Run, Step, numbers_in
 
 MACHINE_LEARNED = "predicted by VASP's force field"
+CORRECTED = "a correction (IVDW)"
 RESPONSE = "a step of linear response"
 KBAR = stress_factor(*VASP_STRESS, 1.0)  # with VASP's sign
 POTCAR_FUNCTIONALS = {"PAW_PBE": "PE", "PAW_GGA": "91", "PAW_RPBE": "RP", "PAW": "CA", "US": "CA"}
@@ -44,7 +45,7 @@ def potcar_element(title: str) -> str:
 
 def set_up(run: Run, tags: Tags, potcars: Sequence[str], counts: Sequence[int], valences: Sequence[float]) -> None:
     """The level of theory and the charge."""
-    run.theory = {"code": "VASP", "VASP functional": _functional(tags, potcars), "dispersion": _dispersion(tags)}
+    run.theory = {"code": "VASP", "VASP functional": _functional(tags, potcars)} | _dispersion(tags)
     if cutoff := tags.number("ENCUT"):
         run.theory["cutoff"] = f"{cutoff:.0f} eV"
     if "LASPH" in tags.values:
@@ -77,10 +78,10 @@ def _functional(tags: Tags, potcars: Sequence[str]) -> str:
     return name
 
 
-def _dispersion(tags: Tags) -> str:
+def _dispersion(tags: Tags) -> dict[str, str]:
     if method := int(tags.number("IVDW")) or bool(tags.text("LVDW")):
-        return f"IVDW={SAME_DISPERSION.get(method, method)}"
-    return "non-local" if tags.text("LUSE_VDW") else "none"
+        return {"dispersion": CORRECTED, "dispersion method": f"IVDW={SAME_DISPERSION.get(method, method)}"}
+    return {"dispersion": "non-local" if tags.text("LUSE_VDW") else "none"}
 
 
 def judged(step: Step, tags: Tags, cycles: int, is_first: bool) -> Step:

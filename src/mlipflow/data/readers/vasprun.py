@@ -19,7 +19,7 @@ WANTED = ("incar", "parameters", "atominfo", "structure", "varray", "energy", "s
 
 def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     run, tags = Run(Source(str(path), "vasprun.xml", dict(KEYS)), options), vasp.Tags({})
-    step, cycles, is_first = Step(), 0, True
+    step, cycles, last_cycle, is_first = Step(), 0, 0.0, True
     for part, in_calculation in _parts(path):
         name = part.get("name", "").strip()
         if part.tag in ("incar", "parameters"):
@@ -27,7 +27,7 @@ def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
         elif part.tag == "atominfo":
             _set_up(run, tags, part)
         elif part.tag == "scstep":
-            cycles += 1
+            cycles, last_cycle = cycles + 1, number_in(part.findtext("energy/i[@name='e_fr_energy']", ""))
         elif part.tag == "structure" and not name:
             run.cell = _array(part.find("crystal/varray[@name='basis']"))
             step.positions = _array(part.find("varray[@name='positions']")) @ run.cell
@@ -43,6 +43,9 @@ def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
             enthalpy = number_in(part.findtext("i[@name='e_fr_energy']", ""))
             step.energy = enthalpy - tags.number("PSTRESS") * units.STRESS["kbar"] * abs(np.linalg.det(run.cell))
             step.problem = "" if cycles else vasp.MACHINE_LEARNED if tags.text("ML_LMLFF") else vasp.NOT_SCF
+            # Early versions of VASP 5 don't record IVDW here. It shows as an energy that is added after the SCF loop.
+            if is_first and cycles and last_cycle - step.energy > 2e-3 and run.theory["dispersion"] == "none":
+                run.theory["dispersion"] = vasp.CORRECTED
             yield run.entry(vasp.judged(step, tags, cycles, is_first))
             is_first = False
     if not run.count:
@@ -84,7 +87,7 @@ def _set_up(run: Run, tags: vasp.Tags, atominfo: Element) -> None:
     counts = [int(row[0]) for row in types]
     # From the POTCARs, since some versions cut the symbols themselves short.
     run.set_elements([vasp.potcar_element(each) for each in potcars], counts)
-    tags.values.setdefault("ENCUT", tags.values.get("ENMAX"))
+    tags.values["ENCUT"] = tags.values.get("ENMAX") or tags.values.get("ENCUT")
     vasp.set_up(run, tags, potcars, counts, valences)
 
 
