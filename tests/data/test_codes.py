@@ -141,6 +141,19 @@ def test_dispersion_that_a_vasprun_does_not_record_shows_in_its_energy(tmp_path)
     assert "dispersion" in conflict
 
 
+def test_cycles_of_a_linear_response_are_not_taken_for_dispersion(tmp_path):
+    response = '<scstep><energy><i name="e_fr_energy">9.0</i></energy></scstep>'
+    start, scf, end = dft_outputs.vasprun(STEPS[1:2]).rpartition("</scstep>")
+    texts = {"a/vasprun.xml": dft_outputs.vasprun(STEPS[:1]), "b/vasprun.xml": start + scf + response + end}
+    assert not conflicts(read(in_folder(tmp_path, texts)).data)
+
+
+def test_json_that_is_saved_as_utf16_is_named_for_it(tmp_path):
+    (tmp_path / "frames.json").write_text('[{"energy": 1}]', encoding="utf-16")
+    with pytest.raises(UserError, match="not UTF-8"):
+        read(tmp_path / "frames.json")
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
@@ -207,7 +220,8 @@ def test_only_the_trace_is_computed_under_isif_1(tmp_path):
     ],
 )
 def test_odd_forms_of_an_outcar(changed, tmp_path):
-    assert changed(text := dft_outputs.outcar(STEPS)) != text
+    text = dft_outputs.outcar(STEPS)
+    assert changed(text) != text
     (tmp_path / "OUTCAR").write_bytes(changed(text).encode("latin-1"))
     assert_holds(read(tmp_path).data)
 

@@ -70,9 +70,9 @@ def json_records(path: Path) -> Iterator[dict[str, Any]]:
     """An array's items, or the file's objects. One that holds records under their ids comes an entry at a time."""
     start = head(path, LONGEST_FIRST_LINE)
     mark = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)  # ijson takes bytes, and no such mark
-    first_line = start[mark:].lstrip().partition(b"\n")[0].strip()
-    is_lines = first_line.startswith(b"{") and first_line.count(b"{") == first_line.count(b"}")
-    for value in _lines(path) if is_lines else _streamed(path, mark, first_line.startswith(b"[")):
+    first_line = codecs.utf_8_decode(start[mark:])[0].lstrip().partition("\n")[0].strip()
+    is_lines = first_line.startswith("{") and first_line.count("{") == first_line.count("}")
+    for value in _lines(path) if is_lines else _streamed(path, mark, first_line.startswith("[")):
         if not isinstance(value, dict):
             raise UserError(f"{path} holds {str(value)[:40]!r} where a record should be. Save one object a structure.")
         yield value

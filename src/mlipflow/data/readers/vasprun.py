@@ -19,7 +19,7 @@ WANTED = ("incar", "parameters", "atominfo", "structure", "varray", "energy", "s
 
 def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
     run, tags = Run(Source(str(path), "vasprun.xml", dict(KEYS)), options), vasp.Tags({})
-    step, cycles, last_cycle, is_first = Step(), 0, 0.0, True
+    step, cycles, is_first = Step(), list[float](), True
     for part, in_calculation in _parts(path):
         name = part.get("name", "").strip()
         if part.tag in ("incar", "parameters"):
@@ -27,7 +27,7 @@ def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
         elif part.tag == "atominfo":
             _set_up(run, tags, part)
         elif part.tag == "scstep":
-            cycles, last_cycle = cycles + 1, number_in(part.findtext("energy/i[@name='e_fr_energy']", ""))
+            cycles.append(number_in(part.findtext("energy/i[@name='e_fr_energy']", "")))
         elif part.tag == "structure" and not name:
             run.cell = _array(part.find("crystal/varray[@name='basis']"))
             step.positions = _array(part.find("varray[@name='positions']")) @ run.cell
@@ -36,7 +36,7 @@ def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
         elif name == "stress":
             step.stress = _array(part) * vasp.KBAR
         elif part.tag == "calculation":
-            step, cycles = Step(), 0
+            step, cycles = Step(), []
         elif part.tag == "energy" and not in_calculation:
             yield run.entry(Step(problem=vasp.MACHINE_LEARNED))
         elif part.tag == "energy" and step.energy is None:
@@ -44,9 +44,11 @@ def read_vasprun(path: Path, options: ReadOptions) -> Iterator[Frame | LeftOut]:
             step.energy = enthalpy - tags.number("PSTRESS") * units.STRESS["kbar"] * abs(np.linalg.det(run.cell))
             step.problem = "" if cycles else vasp.MACHINE_LEARNED if tags.text("ML_LMLFF") else vasp.NOT_SCF
             # Early versions of VASP 5 don't record IVDW here. It shows as an energy that is added after the SCF loop.
-            if is_first and cycles and last_cycle - step.energy > 2e-3 and run.theory["dispersion"] == "none":
+            # A linear response runs more cycles after the ground state's, so no cycle may have had this energy.
+            is_added = cycles and cycles[-1] > step.energy and not (abs(np.array(cycles) - step.energy) <= 2e-3).any()
+            if is_first and is_added and run.theory["dispersion"] == "none":
                 run.theory["dispersion"] = vasp.CORRECTED
-            yield run.entry(vasp.judged(step, tags, cycles, is_first))
+            yield run.entry(vasp.judged(step, tags, len(cycles), is_first))
             is_first = False
     if not run.count:
         yield LeftOut(str(path), 0, "no total energy")
