@@ -13,6 +13,7 @@ from matgl.ext.ase import PESCalculator
 
 import mlipflow
 from mlipflow import demo
+from mlipflow.commands.inspect import in_words
 from mlipflow.errors import UserError
 
 WITH_EMT = """
@@ -43,6 +44,13 @@ def test_a_folder_a_calculator_files_and_atoms_all_give_the_same(tmp_path):
     assert [other["model"] for other in found["against"]] == ["Calculator", "PESCalculator"]
     assert mlipflow.inspect(structures, foundation=demo.FOUNDATION)["ranges"] == mlipflow.inspect(path)["ranges"]
     assert mlipflow.inspect(path, limit=5)["structures"] == 5
+
+
+def test_frames_left_out_for_one_reason_take_one_line(tmp_path):
+    ase.io.write(tmp_path / "dft.extxyz", alloys())
+    ase.io.write(tmp_path / "predicted.extxyz", mlipflow.predict(EMT(), alloys(8)))
+    words = in_words(mlipflow.inspect(tmp_path))
+    assert "Left out (8)" in words and words.count("model-labelled") == 1 and "and 7 more" in words
 
 
 def test_predictions_come_back_as_atoms():

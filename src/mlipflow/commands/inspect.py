@@ -187,20 +187,28 @@ def in_words(facts: dict[str, Any]) -> str:
         + ("; {:.5g} to {:.5g} eV/atom".format(*file["energy_ev_atom"]) if file["energy_ev_atom"] else "")
         for path, file in facts["files"].items()
     )
-    left_out = (LeftOut(**entry) for entry in facts["left_out"])
     lists = {
-        "Files": list(files),
-        "Left out": list(left_out),
-        "Cautions": facts["cautions"],
-        "Findings": facts["findings"],
+        "files": list(files),
+        "left_out": _by_reason(facts["left_out"]),
+        "cautions": facts["cautions"],
+        "findings": facts["findings"],
     }
     if (check := facts["label_check"]) and check["passed"]:
         lines += _passed(check)
-    for title, entries in lists.items():
+    for key, entries in lists.items():
         if entries:
-            lines += [f"{title} ({len(entries)}):", *(f"  {entry}" for entry in entries[:30])]
+            title = key.replace("_", " ").capitalize()
+            lines += [f"{title} ({len(facts[key])}):", *(f"  {entry}" for entry in entries[:30])]
             lines += ["  and more; --json lists all"] * (len(entries) > 30)
     return "\n".join(lines)
+
+
+def _by_reason(left_out: list[dict[str, Any]]) -> list[str]:
+    """One line for a file's frames with one reason, so that a long run doesn't hide the other files."""
+    alike: dict[tuple[str, str], list[LeftOut]] = {}
+    for entry in left_out:
+        alike.setdefault((entry["path"], entry["reason"]), []).append(LeftOut(**entry))
+    return [f"{first}" + f"; and {len(more)} more of this file" * bool(more) for first, *more in alike.values()]
 
 
 def _passed(check: dict[str, Any]) -> list[str]:
