@@ -70,9 +70,8 @@ def released(tmp_path):
 @pytest.mark.parametrize(("name", "kind", "data"), [("results", Study, "data"), ("eform", EformStudy, "formation")])
 def test_what_the_first_release_stored_opens_whole(released, name, kind, data, capsys):
     folder = released / name
-    assert load_study(kind, folder / "study.toml", {}, Path()).model_dump(exclude_none=True) == read_toml(
-        folder / "study.toml"
-    )
+    opened = load_study(kind, folder / "study.toml", {}, Path()).model_dump(exclude_none=True)
+    assert opened == read_toml(folder / "study.toml") | {"part": [], "type_map": []}  # later settings are empty
     results = json.loads((folder / "results.json").read_text())
     print_results(results, folder, [])
     assert results["best"]["name"] in capsys.readouterr().out and "Provenance" in render_page(results, folder)
