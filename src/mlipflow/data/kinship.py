@@ -65,8 +65,11 @@ class Kinship:
         kinds: dict[bytes, int] = {}
         orders = np.array([kinds.setdefault(self.data[k].numbers.tobytes(), len(kinds)) for k in members])
         timeline = None if orders.any() else trajectories.by_atoms(self.data.take(members))
+        overall = self.likeness.sketches["overall"][members]
         if is_dense and (timeline is None or timeline.alike.mean() < 0.8):
-            timeline = trajectories.by_overall_shape(self.likeness.sketches["overall"][members])
+            timeline = trajectories.by_overall_shape(overall)
+        elif timeline and trajectories.is_made_up(timeline, overall):
+            timeline = trajectories.Timeline(timeline.order, 1, np.zeros_like(timeline.alike))
         if timeline is None:  # the frames with each order of atoms may be a run of their own
             self._regroup(members, twins)
             for order in np.flatnonzero(np.bincount(orders) >= SHORTEST_RUN):

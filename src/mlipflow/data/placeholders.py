@@ -36,4 +36,7 @@ def _zeroed(frame: Frame, forces: np.ndarray) -> np.ndarray:
         # One such atom in an unbalanced place gives the others away, such as those deep in a slab.
         pushes = soft_repulsion(frame, 5.0)[still, :3]
         unknown[still] |= np.linalg.norm(pushes, axis=1).max() > UNBALANCED
+    if (axes := (zero & ~unknown).sum(0) >= max(3, 0.1 * len(frame))).any():  # too many for rounding
+        unbalanced = (zero & ~unknown) & (np.abs(soft_repulsion(frame, 5.0)[:, :3]) > UNBALANCED)
+        unknown |= zero & axes & (unbalanced.sum(0) >= 3)  # atoms that were fixed along one axis
     return unknown

@@ -42,6 +42,14 @@ def by_overall_shape(overall: np.ndarray) -> Timeline:
     return Timeline(order, 1 if time == 1 else 2 * time or len(order), alike)
 
 
+def is_made_up(timeline: Timeline, overall: np.ndarray) -> bool:
+    """Sorting small molecules by position lines up their orientations, which looks like memory. Their shapes tell."""
+    if timeline.time == 1 or (np.diff(timeline.order) == 1).all():
+        return False
+    steps = (np.diff(overall[timeline.order], axis=0) ** 2).sum(1)
+    return bool(steps.mean() > ALIKE * 2 * overall.var(0).sum())
+
+
 def _in_time_order(points: np.ndarray) -> np.ndarray:
     """The files' order, unless following each frame's nearest is far shorter, as in shuffled or interleaved files."""
 
@@ -58,6 +66,7 @@ def _in_time_order(points: np.ndarray) -> np.ndarray:
     )
     as_given, as_followed, shortest = steps(given), steps(followed), np.median(tree.data)
     is_shorter = shortest < 0.7 * np.median(as_given) or as_followed.mean() < 0.95 * as_given.mean()
+    is_shorter |= as_followed.max() < 0.7 * as_given.max()  # the files jump back, as overlapping restarts do
     is_a_path = np.median(as_followed) < 3 * shortest  # and not a cloud of few dimensions
     return followed if is_shorter and is_a_path else given
 

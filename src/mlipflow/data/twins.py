@@ -12,7 +12,7 @@ from mlipflow.data.surroundings import FEATURES, compiled, mismatch, surrounding
 
 # Distances between surroundings, in Å.
 COPY = 3e-4  # what rounding to four decimals gives
-ALWAYS_TWINS = 2e-3
+ALWAYS_TWINS = 0.012  # what noise of 0.005 Å on each coordinate gives at most; atoms as alike as this are no unlike ones
 NEVER_TWINS = 0.04
 OF_SPACING = 0.5  # twins are closer than this share of the distance between a structure's own unlike atoms,
 OF_USUAL = 0.35  # and than this share of the usual distance between frames of their composition
@@ -94,8 +94,12 @@ class Likeness:
         return _distances(first, second, *theirs, np.array(self.sketches["overall"]), self.features, *self._atoms())
 
     def pairs(self, of: np.ndarray, among: np.ndarray) -> Pairs:
-        """Each of `of` with those of its nearest in `among` that are close to it."""
+        """Each of `of` with those of its nearest in `among`, and the one that follows it, that are close to it."""
         first, second = _candidates(self.sketches, of, self.sketches, among)
+        # Where a run turns round, all of a frame's nearest lie on one side, and the chain would break.
+        kinds, led = self.sketches["composition"], of[np.isin(of + 1, among)]
+        led = led[kinds[led] == kinds[led + 1]]
+        first, second = np.r_[first, led], np.r_[second, led + 1]
         first, second = first[first != second], second[first != second]
         there, back = self._distances(self.sketches, first, second), self._distances(self.sketches, second, first)
         return self._close(self.sketches, first, second, np.minimum(there, back))
@@ -171,7 +175,7 @@ def _sketched(features, numbers, starts, counts):  # type: ignore[no-untyped-def
                 apart[atom] = min(apart[atom], square)
                 farthest = atom if apart[atom] > apart[farthest] else farthest
             chosen = farthest if apart[farthest] > 0 else (chosen + 1) % len(own)
-        spacing[k] = mismatch(sample[k], elements[k], own, own_numbers, COPY)
+        spacing[k] = mismatch(sample[k], elements[k], own, own_numbers, ALWAYS_TWINS)
     return overall, sample, elements, spacing
 
 
