@@ -88,13 +88,14 @@ def test_zeros_are_absent_labels_unless_symmetry_gives_them(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.xyz", "a.traj"])
-@pytest.mark.parametrize("constraint", [None, FixAtoms(range(8)), FixCartesian(range(8), [False, False, True])])
-def test_forces_that_were_zeroed_on_fixed_atoms_are_no_labels(name, constraint, tmp_path):
+@pytest.mark.parametrize("constraint", [FixAtoms(range(8)), FixCartesian(range(8), [False, False, True])])
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_forces_that_were_zeroed_on_fixed_atoms_are_no_labels(name, constraint, is_recorded, tmp_path):
     slab = fcc111("Cu", (2, 2, 4), vacuum=6, periodic=True)
     slab.positions[8:] = rattled(slab).positions[8:]
-    slab.calc, slab.constraints = EMT(), [constraint or FixAtoms(range(8))]
+    slab.calc, slab.constraints = EMT(), [constraint]
     slab.calc = SinglePointCalculator(slab, energy=slab.get_potential_energy(), forces=(zeroed := slab.get_forces()))
-    slab.constraints = slab.constraints if constraint else []
+    slab.constraints = slab.constraints if is_recorded else []
     ase.io.write(tmp_path / name, slab)
     mlipflow.inspect(tmp_path / name, write=tmp_path / "b.xyz")
     for path in (tmp_path / name, tmp_path / "b.xyz"):

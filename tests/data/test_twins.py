@@ -9,7 +9,7 @@ from ase.build import bulk, make_supercell, molecule
 from ase.calculators.emt import EMT
 from ase.md.langevin import Langevin
 from helpers import as_frames, awkward_structures, demo_data, rattled
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
@@ -68,6 +68,8 @@ def unrelated(kind):
 
 
 @given(st.sampled_from(["compounds", "molecules", "crystals"]), CHANGES, st.integers(1, 3), st.integers(0, 999))
+@example("compounds", [reordered, recelled, nudged], 1, 0)  # noise on a supercell
+@example("molecules", [rotated], 2, 2)  # orientations that can be lined up like a run
 def test_no_twin_crosses_and_unrelated_structures_land_on_both_sides(kind, changes, copies, seed):
     random, originals = np.random.default_rng(seed), unrelated(kind)
     parents = random.permutation(np.r_[np.arange(40), random.integers(40, size=40 * copies)])
@@ -105,6 +107,8 @@ FILES = {
 
 
 @given(st.sampled_from(list(FILES)), CHANGES, st.booleans(), st.booleans(), st.integers(0, 999))
+@example("interleaved", [reordered], False, True, 0)  # a frame's nearest all lie on one side
+@example("overlapping restarts", [recelled, nudged], False, False, 174)
 def test_no_held_out_frame_of_a_run_is_close_in_time_to_training(files, changes, named, frame_by_frame, seed):
     frames, random = [], np.random.default_rng(seed)
     for k, times in enumerate(FILES[files]):

@@ -64,12 +64,12 @@ class Kinship:
             return
         kinds: dict[bytes, int] = {}
         orders = np.array([kinds.setdefault(self.data[k].numbers.tobytes(), len(kinds)) for k in members])
-        timeline = None if orders.any() else trajectories.by_atoms(self.data.take(members))
         overall = self.likeness.sketches["overall"][members]
-        if is_dense and (timeline is None or timeline.alike.mean() < 0.8):
-            timeline = trajectories.by_overall_shape(overall)
-        elif timeline and trajectories.is_made_up(timeline, overall):
-            timeline = trajectories.Timeline(timeline.order, 1, np.zeros_like(timeline.alike))
+        timeline = None if orders.any() else trajectories.by_atoms(self.data.take(members), overall)
+        if is_dense and (timeline is None or not _explains(timeline, np.searchsorted(members, twins))):
+            by_shape = trajectories.by_overall_shape(overall)
+            # A scan of strains is dense too, but its shapes lie on no one path.
+            timeline = by_shape if by_shape.alike.mean() >= 0.8 else timeline
         if timeline is None:  # the frames with each order of atoms may be a run of their own
             self._regroup(members, twins)
             for order in np.flatnonzero(np.bincount(orders) >= SHORTEST_RUN):
@@ -88,3 +88,9 @@ class Kinship:
     def _regroup(self, members: np.ndarray, links: np.ndarray) -> None:
         fresh = np.unique(components(links, len(self.data))[members], return_inverse=True)[1]
         self.groups[members] = self.groups.max() + 1 + fresh
+
+
+def _explains(timeline: trajectories.Timeline, twins: np.ndarray) -> bool:
+    """Not if its steps are unlike, or if twins lie far apart in it, as when a restart is in another cell."""
+    first, second = np.argsort(timeline.order)[twins]
+    return bool(timeline.alike.mean() >= 0.8 and (abs(first - second) > 2 * timeline.time).mean() < 0.05)

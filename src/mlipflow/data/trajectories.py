@@ -21,9 +21,12 @@ class Timeline(NamedTuple):
     alike: np.ndarray  # in that order, whether each frame is like the next
 
 
-def by_atoms(frames: Dataset) -> Timeline:
+def by_atoms(frames: Dataset, overall: np.ndarray) -> Timeline:
     """For frames with one order of atoms. The time is the lag at which their surroundings have lost their likeness."""
     order = _in_time_order(coordinates(frames))
+    # Sorting small molecules by position lines up their orientations, which looks like memory. Their shapes tell.
+    if (np.diff(overall[order], axis=0) ** 2).sum(1).mean() > ALIKE * 2 * overall.var(0).sum():
+        order = np.arange(len(frames))
     signals = np.array([_surroundings(frames, k) for k in order])
     signals -= signals.mean(0)
     (push, by_push), (crowding, by_crowding) = _memory(signals[:, :, :3]), _memory(signals[:, :, 3:])
@@ -40,14 +43,6 @@ def by_overall_shape(overall: np.ndarray) -> Timeline:
     order = _in_time_order(points)
     time, alike = _memory(points[order, None])
     return Timeline(order, 1 if time == 1 else 2 * time or len(order), alike)
-
-
-def is_made_up(timeline: Timeline, overall: np.ndarray) -> bool:
-    """Sorting small molecules by position lines up their orientations, which looks like memory. Their shapes tell."""
-    if timeline.time == 1 or (np.diff(timeline.order) == 1).all():
-        return False
-    steps = (np.diff(overall[timeline.order], axis=0) ** 2).sum(1)
-    return bool(steps.mean() > ALIKE * 2 * overall.var(0).sum())
 
 
 def _in_time_order(points: np.ndarray) -> np.ndarray:
