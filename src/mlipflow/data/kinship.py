@@ -69,7 +69,7 @@ class Kinship:
         if is_dense and (timeline is None or not _explains(timeline, np.searchsorted(members, twins))):
             by_shape = trajectories.by_overall_shape(overall)
             # A scan of strains is dense too, but its shapes lie on no one path.
-            timeline = by_shape if by_shape.alike.mean() >= 0.8 else timeline
+            timeline = by_shape if by_shape.is_smooth else timeline
         if timeline is None:  # the frames with each order of atoms may be a run of their own
             self._regroup(members, twins)
             for order in np.flatnonzero(np.bincount(orders) >= SHORTEST_RUN):
@@ -93,4 +93,4 @@ class Kinship:
 def _explains(timeline: trajectories.Timeline, twins: np.ndarray) -> bool:
     """Not if its steps are unlike, or if twins lie far apart in it, as when a restart is in another cell."""
     first, second = np.argsort(timeline.order)[twins]
-    return bool(timeline.alike.mean() >= 0.8 and (abs(first - second) > 2 * timeline.time).mean() < 0.05)
+    return bool(timeline.is_smooth and (abs(first - second) > 2 * timeline.time).mean() < 0.05)

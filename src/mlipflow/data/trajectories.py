@@ -20,6 +20,10 @@ class Timeline(NamedTuple):
     time: int  # the correlation time, in frames; 1 for unrelated ones
     alike: np.ndarray  # in that order, whether each frame is like the next
 
+    @property
+    def is_smooth(self) -> bool:
+        return bool(self.alike.mean() >= 0.8)
+
 
 def by_atoms(frames: Dataset, overall: np.ndarray) -> Timeline:
     """For frames with one order of atoms. The time is the lag at which their surroundings have lost their likeness."""

@@ -12,9 +12,7 @@ from mlipflow.data.surroundings import FEATURES, compiled, mismatch, surrounding
 
 # Distances between surroundings, in Å.
 COPY = 3e-4  # what rounding to four decimals gives
-ALWAYS_TWINS = (
-    0.012  # what noise of 0.005 Å on each coordinate gives at most; atoms as alike as this are no unlike ones
-)
+ALWAYS_TWINS = 0.012  # the most that noise of 0.005 Å on each coordinate gives
 NEVER_TWINS = 0.04
 OF_SPACING = 0.5  # twins are closer than this share of the distance between a structure's own unlike atoms,
 OF_USUAL = 0.35  # and than this share of the usual distance between frames of their composition
